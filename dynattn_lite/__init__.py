@@ -1,0 +1,19 @@
+"""Dynamic attention (Shen et al., NDSS 2024) for unmodified Hugging Face models."""
+
+from .api import Handle, defend, record_attention, replace_attention
+from .attach import UnsupportedModelError
+from .defences import DefensiveDropout, DynamicAttention
+from .layer import Recording
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "DefensiveDropout",
+    "DynamicAttention",
+    "Handle",
+    "Recording",
+    "UnsupportedModelError",
+    "defend",
+    "record_attention",
+    "replace_attention",
+]

@@ -1,0 +1,89 @@
+"""The settings of each defence, checked when they are made."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any, Literal
+
+
+@dataclass(frozen=True)
+class DynamicAttention:
+    """Weaken a random number of each text's most-attended tokens, in every layer.
+
+    Args:
+        beta: The factor on a chosen token's attention. 0 masks it and 1 changes nothing.
+        m: The bounds of m (the paper's m_b in generation), as shares of a text's tokens.
+        keep: The share of top-ranked tokens to leave alone (the paper's m_a).
+        layers: The layers to defend, counted from 0, or from the end if negative. Default: all.
+        cap: The most tokens to weaken in a layer, or a pair that caps each bound of m.
+        ranking: ``"paper"``, or ``"released"`` for the rule in the authors' code.
+        decoder: In an encoder-decoder model, also defend the decoder's self-attention.
+    """
+
+    beta: float = 0.0
+    m: tuple[float, float] = (0.1, 0.2)
+    keep: float = 0.0
+    layers: Sequence[int] | None = None
+    cap: int | tuple[int, int] | None = None
+    ranking: Literal["paper", "released"] = "paper"
+    decoder: bool = False
+
+    def __post_init__(self) -> None:
+        low, high = (_share("m", bound) for bound in _pair("m", self.m))
+        checked: dict[str, Any] = {"beta": _share("beta", self.beta), "keep": _share("keep", self.keep)}
+        checked["m"] = (low, high)
+        if low > high:
+            raise ValueError(f"m's lower bound exceeds its upper bound: {self.m!r}")
+        if self.keep > low or 0 < self.keep == high:
+            raise ValueError(f"keep={self.keep} must lie below m={self.m}: ranks from keep to m are weakened")
+        if self.ranking not in ("paper", "released"):
+            raise ValueError(f"ranking must be 'paper' or 'released', not {self.ranking!r}")
+        if self.layers is not None:
+            layers = tuple(self.layers) if isinstance(self.layers, Iterable) else ()
+            if not layers or not all(isinstance(layer, Integral) for layer in layers):
+                raise ValueError(f"layers must list at least one layer index, not {self.layers!r}")
+            checked["layers"] = tuple(map(int, layers))
+        if self.cap is not None:
+            cap = (self.cap, self.cap) if isinstance(self.cap, Real) else _pair("cap", self.cap)
+            if not all(isinstance(count, Integral) for count in cap) or not 1 <= cap[0] <= cap[1]:
+                raise ValueError(f"cap must be a count of 1 or more, or a rising pair of them, not {self.cap!r}")
+            checked["cap"] = tuple(map(int, cap))
+        # One spelling per setting, so that equal defences compare and hash as equal.
+        for name, value in checked.items():
+            object.__setattr__(self, name, value)
+
+
+@dataclass(frozen=True)
+class DefensiveDropout:
+    """Apply dropout at test time, wherever the model would apply it in training.
+
+    Args:
+        rate: The share of activations to drop. It replaces the model's own rates.
+        decoder: In an encoder-decoder model, also drop in the decoder.
+    """
+
+    rate: float = 0.1
+    decoder: bool = False
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "rate", _share("rate", self.rate))
+        if self.rate == 1:
+            raise ValueError("rate must be below 1: nothing would be left of the text")
+
+
+Defence = DynamicAttention | DefensiveDropout
+
+
+def _share(name: str, value: Any) -> float:
+    if not isinstance(value, Real) or not 0 <= float(value) <= 1:
+        raise ValueError(f"{name} must be a number from 0 to 1, not {value!r}")
+    return float(value)
+
+
+def _pair(name: str, value: Any) -> tuple[Any, ...]:
+    pair = tuple(value) if isinstance(value, Iterable) and not isinstance(value, str) else ()
+    if len(pair) != 2:
+        raise ValueError(f"{name} must be a pair (low, high), not {value!r}")
+    return pair

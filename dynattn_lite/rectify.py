@@ -1,0 +1,64 @@
+"""The paper's equations (section III-C) on tensors: score, bound m, select, scale.
+
+Maps are ``[texts, heads, queries, keys]``. Masks are boolean and True where a position counts.
+"""
+
+from __future__ import annotations
+
+from fractions import Fraction
+from functools import lru_cache
+
+import torch
+from torch import Tensor
+
+from .defences import DynamicAttention
+
+
+def score(maps: Tensor, queries: Tensor) -> Tensor:
+    """A_s: the attention each key receives from all heads and the given queries, in float32."""
+    # Half-precision sums tie most scores, and padding rows may hold NaN.
+    global_attention = maps.detach().sum(1, dtype=torch.float32)
+    return global_attention.masked_fill_(~queries[:, :, None], 0).sum(1)
+
+
+def score_among(logits: Tensor, queries: Tensor, keys: Tensor) -> Tensor:
+    """The released code's score for encoders: a softmax over the text's own tokens alone."""
+    logits = logits.detach().float().masked_fill(~keys[:, None, None, :], -torch.inf)
+    return score(logits.softmax(-1), queries)
+
+
+def score_unmasked(query: Tensor, key: Tensor, queries: Tensor) -> Tensor:
+    """The released code's score for causal models: dot products summed before any mask."""
+    total = query.detach().float().masked_fill(~queries[:, None, :, None], 0).sum(2, keepdim=True)
+    return (total * key.detach().float()).sum((1, 3))
+
+
+def rank_bounds(defence: DynamicAttention, n: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """For texts of n tokens: the first rank to weaken, and the least and the most that m can be."""
+    first, low, high = (floor_share(share, n) for share in (defence.keep, *defence.m))
+    if isinstance(defence.cap, tuple):
+        low, high = low.minimum(first + defence.cap[0]), high.minimum(first + defence.cap[1])
+    return first, low, high
+
+
+def floor_share(share: float, n: Tensor) -> Tensor:
+    """Round share * n down in whole numbers, because floats make 0.29 * 100 come to 28."""
+    numerator, denominator = _fraction(share)
+    return n * numerator // denominator
+
+
+def select(scores: Tensor, candidates: Tensor, first: Tensor, m: Tensor) -> Tensor:
+    """The set T: each text's candidates from rank `first` up to, not including, rank m."""
+    order = scores.masked_fill(~candidates, -torch.inf).argsort(dim=-1, descending=True, stable=True)
+    ranks = order.argsort(dim=-1)
+    return candidates & (ranks >= first[:, None]) & (ranks < m[:, None])
+
+
+def key_factors(chosen: Tensor, beta: float, dtype: torch.dtype) -> Tensor:
+    """Beta for the chosen keys and 1 for the rest. They scale a map's columns or, equally, V's rows."""
+    return torch.ones_like(chosen, dtype=dtype).masked_fill_(chosen, beta)
+
+
+@lru_cache(maxsize=256)
+def _fraction(share: float) -> tuple[int, int]:
+    return Fraction(share).limit_denominator(10**6).as_integer_ratio()
