@@ -298,8 +298,8 @@ def _attention_modules(
 def _wrapped_backbone(module: nn.Module) -> Backbone | None:
     forward = vars(module).get("forward")
     while forward is not None:
-        if isinstance(forward, Wrapper) and isinstance(forward.around, MethodType):
-            backbone: Any = forward.around.__self__
-            return backbone  # type: ignore[no-any-return]
+        owner = getattr(forward.around, "__self__", None) if isinstance(forward, Wrapper) else None
+        if isinstance(owner, Backbone):
+            return owner
         forward = getattr(forward, "__wrapped__", None)
     return None

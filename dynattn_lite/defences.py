@@ -36,7 +36,9 @@ class DynamicAttention:
         checked["m"] = (low, high)
         if low > high:
             raise ValueError(f"m's lower bound exceeds its upper bound: {self.m!r}")
-        if self.keep > low or 0 < self.keep == high:
+        if high == 0:
+            raise ValueError("m=(0, 0) would weaken no token")
+        if self.keep > low or self.keep == high:
             raise ValueError(f"keep={self.keep} must lie below m={self.m}: ranks from keep to m are weakened")
         if self.ranking not in ("paper", "released"):
             raise ValueError(f"ranking must be 'paper' or 'released', not {self.ranking!r}")

@@ -28,7 +28,7 @@ class Dropper:
             return x * dropout_factors(self.map_keys(x.shape[1]).to(x.device), self.rate, x)
         keys = self._position_keys if x.shape[:-1] == self._position_keys.shape else self._keys
         keys = mix(keys, next(self._sites)).to(x.device)
-        if x.dim() > keys.dim():
+        if x.dim() - 1 > keys.dim():
             keys = mix(keys[:, None], torch.arange(x.shape[1], device=x.device))
         return x * dropout_factors(keys, self.rate, x)
 

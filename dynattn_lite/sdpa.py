@@ -99,7 +99,9 @@ class Attention:
         if self.is_causal:
             mask = torch.ones(logits.shape[-2:], dtype=torch.bool, device=logits.device).tril_(span.start)
         if mask is not None:
-            logits += torch.where(mask, 0, logits.new_full((), floor)) if mask.dtype == torch.bool else mask.clamp(floor)
+            logits += (
+                torch.where(mask, 0, logits.new_full((), floor)) if mask.dtype == torch.bool else mask.clamp(floor)
+            )
         in_place = not (logits.requires_grad or layer.released_ranking)
         maps = torch.softmax(logits, -1, out=logits) if in_place else logits.softmax(-1)
         return layer.replace(maps), logits
