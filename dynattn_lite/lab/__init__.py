@@ -1,0 +1,46 @@
+"""The experiments' tools: data, victims, attacks, records and metrics."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import Any
+
+# Each name is imported on first use, because TextAttack alone takes ten seconds and is optional.
+_HOMES = {
+    "Attack": "experiments",
+    "Data": "data",
+    "Estimate": "metrics",
+    "Lab": "runner",
+    "Predict": "experiments",
+    "Profile": "profiles",
+    "Recipe": "attacks",
+    "Replay": "experiments",
+    "TextAttackWrapper": "attacks.engine.wrapper",
+    "Victim": "victims",
+    "apply_edits": "attacks",
+    "load_victim": "victims",
+    "metrics": None,
+}
+
+__all__ = [
+    "Attack",
+    "Data",
+    "Estimate",
+    "Lab",
+    "Predict",
+    "Profile",
+    "Recipe",
+    "Replay",
+    "TextAttackWrapper",
+    "Victim",
+    "apply_edits",
+    "load_victim",
+    "metrics",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    module = import_module(f".{_HOMES[name] or name}", __name__)
+    return getattr(module, name) if _HOMES[name] else module

@@ -1,0 +1,21 @@
+"""An adversarial text as the few characters that changed, so that a record holds no corpus text."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from os.path import commonprefix
+from typing import Any
+
+
+def edit_between(before: str, after: str) -> list[Any]:
+    """``[start, end, new]``: the shortest single replacement that turns one text into the other."""
+    start = len(commonprefix([before, after]))
+    shared_end = len(commonprefix([before[start:][::-1], after[start:][::-1]]))
+    return [start, len(before) - shared_end, after[start : len(after) - shared_end]]
+
+
+def apply_edits(text: str, edits: Iterable[Sequence[Any]]) -> str:
+    """Make a record's edits, in order. The first k of them give the text after the attack's k-th step."""
+    for start, end, new in edits:
+        text = text[:start] + new + text[end:]
+    return text

@@ -1,0 +1,47 @@
+"""Everything that touches TextAttack. Importing this package imports TextAttack, without its downloads."""
+
+from __future__ import annotations
+
+import importlib.util
+import logging
+import os
+import sys
+import warnings
+from functools import lru_cache
+from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
+
+from ...data import lexicons
+
+
+def _import_quietly() -> None:
+    if importlib.util.find_spec("textattack") is None:
+        raise ModuleNotFoundError("attacks need TextAttack: install this project with its [attack] extra")
+    import nltk.corpus
+
+    embedded = SimpleNamespace(words=lambda _language: sorted(lexicons.stopwords()))
+    # Without this marker TextAttack downloads NLTK and stanza data. It is left only during the import,
+    # so that a user's own TextAttack still sets itself up.
+    folder = Path(os.environ.get("TA_CACHE_DIR") or Path.home() / ".cache" / "textattack")
+    marker, exists = str(folder / "post_install_check_3"), os.path.exists
+    with (
+        mock.patch("os.path.exists", lambda path: path == marker or exists(path)),
+        mock.patch.dict(vars(nltk.corpus), stopwords=embedded),  # it reads NLTK's stop words as it loads
+        mock.patch.dict(os.environ),  # it also redirects the Hugging Face cache and threads the tokenizers
+        warnings.catch_warnings(),
+    ):
+        warnings.simplefilter("ignore")
+        import textattack  # noqa: F401
+    logging.getLogger("textattack.shared.utils.install").setLevel(logging.ERROR)
+
+
+def _remember_words() -> None:
+    """TextAttack splits every word of every candidate with a regular expression, twice. Once will do."""
+    module = sys.modules["textattack.shared.attacked_text"]
+    split = lru_cache(maxsize=4096)(module.words_from_text)
+    vars(module)["words_from_text"] = lambda text: list(split(text))
+
+
+_import_quietly()
+_remember_words()

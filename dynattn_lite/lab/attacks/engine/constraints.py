@@ -1,0 +1,104 @@
+"""TextAttack's constraints, on embedded data and a small sentence encoder."""
+
+from __future__ import annotations
+
+import math
+import threading
+from functools import cache, lru_cache
+from typing import Any
+
+import torch
+from nltk.tag import PerceptronTagger
+from textattack.constraints import PreTransformationConstraint
+from textattack.constraints.grammaticality import PartOfSpeech
+from textattack.constraints.pre_transformation import StopwordModification
+from textattack.constraints.semantics.sentence_encoders import SentenceEncoder
+from torch import Tensor
+
+from ... import paths
+from ...data import lexicons
+from ...victims.models import load_encoder
+
+ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
+_encoder_in_use = threading.Lock()
+
+
+def steps(text: Any) -> list[str]:
+    """The texts that a search went through, from the original to this one. Each step changes one word."""
+    chain = [text]
+    while previous := chain[-1].attack_attrs.get("previous_attacked_text"):
+        chain.append(previous)
+    return [each.text for each in reversed(chain)]
+
+
+class WordBudget(PreTransformationConstraint):
+    """At most so many words change. TextAttack's own rule rounds up, and counts a split word twice."""
+
+    def __init__(self, words: int, share: float) -> None:
+        self.budget = math.floor(round(words * share, 9))
+
+    def _get_modifiable_indices(self, current_text: Any) -> set[int]:
+        return set(range(current_text.num_words)) if len(steps(current_text)) <= self.budget else set()
+
+
+class Stopwords(StopwordModification):
+    def __init__(self, stopwords: set[str] | None = None) -> None:
+        super().__init__(lexicons.stopwords() if stopwords is None else stopwords)
+
+
+class SamePartOfSpeech(PartOfSpeech):
+    """NLTK's tagger and universal tags, as in TextAttack, read from the embedded copy."""
+
+    def _get_pos(self, before_ctx: list[str], word: str, after_ctx: list[str]) -> str:
+        words = (*before_ctx, word, *after_ctx)
+        return _tags(words)[words.index(word)]
+
+
+class SimilarSentence(SentenceEncoder):
+    """MiniLM in place of the Universal Sentence Encoder, or of A2T's SBERT, with the recipe's window and threshold."""
+
+    def __init__(self, device: torch.device, metric: str = "angular", model_name: str = "", **options: Any) -> None:
+        super().__init__(metric=metric, **options)
+        self.device = device
+        self._known: dict[str, Tensor] = {}
+
+    def encode(self, sentences: list[str]) -> Tensor:
+        if new := [sentence for sentence in dict.fromkeys(sentences) if sentence not in self._known]:
+            self._known.update(zip(new, _embed(new, self.device), strict=True))
+        return torch.stack([self._known[sentence] for sentence in sentences])
+
+    def _check_constraint_many(self, transformed_texts: list[Any], reference_text: Any) -> Any:
+        if self.skip_text_shorter_than_window and all(text.num_words < self.window_size for text in transformed_texts):
+            for text in transformed_texts:  # TextAttack would encode these, and then ignore the result
+                text.attack_attrs["similarity_score"] = 1.0
+            return transformed_texts
+        return super()._check_constraint_many(transformed_texts, reference_text)
+
+
+def _embed(sentences: list[str], device: torch.device) -> Tensor:
+    with _encoder_in_use, torch.no_grad():
+        model, tokenizer = _encoder(device)
+        batch = tokenizer(sentences, padding=True, truncation=True, return_tensors="pt").to(device)
+        vectors: Tensor = model(**batch).last_hidden_state * batch["attention_mask"][..., None]
+        return vectors.sum(1).cpu()  # the mean, up to a length that neither metric sees
+
+
+@cache
+def _encoder(device: torch.device) -> tuple[Any, Any]:
+    model, tokenizer = load_encoder(ENCODER)
+    return model.to(device), tokenizer
+
+
+@lru_cache(maxsize=4096)
+def _tags(words: tuple[str, ...]) -> list[str]:
+    tagger, universal = _tagger()
+    return [universal.get(tag, "X") for _, tag in tagger.tag(list(words))]
+
+
+@cache
+def _tagger() -> tuple[Any, dict[str, str]]:
+    table = lexicons.read(paths.bundled("data", "lexicons", "tagger.json.gz"))
+    tagger = PerceptronTagger(load=False)
+    tagger.model.weights, tagger.tagdict = table["weights"], table["certain"]
+    tagger.classes = tagger.model.classes = set(table["tags"])
+    return tagger, table["universal"]

@@ -1,0 +1,50 @@
+"""The paper's two goals. Neither caches outputs, which would freeze one draw of a random model."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from textattack.goal_functions import TextToTextGoalFunction, UntargetedClassification
+from torch import Tensor
+
+from ...bleu import bleu
+
+_WHOLE_LIST = 2**20  # the service sorts and batches
+
+
+def _settings(max_queries: int | None) -> dict[str, Any]:
+    return {"use_cache": False, "model_batch_size": _WHOLE_LIST, "query_budget": max_queries or float("inf")}
+
+
+class ConfidentlyWrong(UntargetedClassification):
+    """A wrong label comes first, with a probability above `confidence`. Whom to skip is decided elsewhere."""
+
+    def __init__(self, wrapper: Any, confidence: float, max_queries: int | None = None) -> None:
+        super().__init__(wrapper, allow_skip=False, **_settings(max_queries))
+        self.confidence = confidence
+
+    def _process_model_outputs(self, _inputs: Any, logits: Tensor) -> Tensor:
+        return logits.softmax(-1)  # TextAttack would skip this for logits that happen to sum to 1
+
+    def _is_goal_complete(self, model_output: Tensor, _text: Any) -> bool:
+        probability, label = model_output.max(0)
+        return int(label) != self.ground_truth_output and float(probability) > self.confidence
+
+    def _get_score(self, model_output: Tensor, _text: Any) -> float:
+        # With many classes, lowering the true one need not raise any single other one.
+        wrong = model_output.tolist()
+        true = wrong.pop(self.ground_truth_output)
+        return float(1 - model_output[self.ground_truth_output]) if len(wrong) == 1 else (1 + max(wrong) - true) / 2
+
+
+class LowestBleu(TextToTextGoalFunction):
+    """The output is as far as possible from the reference. The search ends when no word may change."""
+
+    def __init__(self, wrapper: Any, max_queries: int | None = None) -> None:
+        super().__init__(wrapper, maximizable=True, allow_skip=False, **_settings(max_queries))
+
+    def _is_goal_complete(self, _output: str, _text: Any) -> bool:
+        return False
+
+    def _get_score(self, model_output: str, _text: Any) -> float:
+        return 1 - bleu(model_output, self.ground_truth_output)

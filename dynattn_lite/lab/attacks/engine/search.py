@@ -1,0 +1,93 @@
+"""Runs one of TextAttack's recipes on one text."""
+
+from __future__ import annotations
+
+from functools import partial
+from itertools import pairwise
+from pathlib import Path
+from types import FunctionType
+from typing import Any
+
+import textattack
+from textattack import attack_recipes, transformations
+from textattack.attack_results import SuccessfulAttackResult
+from textattack.shared import AttackedText
+
+from ...victims.service import Client
+from ..edits import edit_between
+from ..recipe import Recipe
+from . import constraints, swaps
+from .goals import ConfidentlyWrong, LowestBleu
+from .wrapper import TextAttackWrapper
+
+_RECIPES = {
+    "pwws": attack_recipes.PWWSRen2019,
+    "textfooler": attack_recipes.TextFoolerJin2019,
+    "textbugger": attack_recipes.TextBuggerLi2018,
+    "a2t": attack_recipes.A2TYoo2021,
+}
+_TYPOS = ("WordSwapRandomCharacterInsertion", "WordSwapRandomCharacterDeletion", "WordSwapNeighboringCharacterSwap")
+
+
+def search(recipe: Recipe, client: Client, text: str, truth: int | str, lexicon: Path | None) -> dict[str, Any]:
+    """Attack a text whose true label, or whose reference output, is `truth`."""
+    attacked = AttackedText(text)
+    result = build(recipe, client, attacked.num_words, lexicon).attack(attacked, truth)
+    last = result.perturbed_result
+    record = {
+        "queries": client.queries,
+        "words": attacked.num_words,
+        "edits": [edit_between(*pair) for pair in pairwise(constraints.steps(last.attacked_text))],
+    }
+    if client.service.generates:
+        return record | {"outcome": "minimised", "bleu": round(1 - last.score, 4)}
+    outcome = "success" if isinstance(result, SuccessfulAttackResult) else "failure"
+    return record | {"outcome": outcome, "confidence": round(float(last.raw_output.max()), 4)}
+
+
+def build(recipe: Recipe, client: Client, words: int, lexicon: Path | None) -> Any:
+    """The attack on a text of so many words."""
+    wrapper = TextAttackWrapper.of(client)
+    local = _local_parts(recipe, client, lexicon)
+    checks, transformation, method = _published_parts(recipe.name, wrapper, local)
+    checks.append(constraints.WordBudget(words, recipe.max_changed))
+    if recipe.strict:
+        extra = _published_parts("textfooler", wrapper, local)[0]
+        checks += [c for c in extra if isinstance(c, constraints.PartOfSpeech | constraints.SentenceEncoder)]
+    if client.service.generates:
+        goal = LowestBleu(wrapper, recipe.max_queries)
+    else:
+        goal = ConfidentlyWrong(wrapper, recipe.confidence, recipe.max_queries)
+    return textattack.Attack(goal, checks, transformation, method)
+
+
+def _published_parts(name: str, wrapper: TextAttackWrapper, local: dict[str, Any]) -> tuple[list[Any], Any, Any]:
+    """Run the stock recipe's own code with some of its names rebound, so every published setting is kept."""
+    stock = _RECIPES[name].build
+    names = stock.__globals__ | local | {"UntargetedClassification": _nothing, "Attack": lambda *parts: parts}
+    _, checks, transformation, method = FunctionType(stock.__code__, names, argdefs=stock.__defaults__)(wrapper)
+    return [check for check in checks if check is not None], transformation, method
+
+
+def _local_parts(recipe: Recipe, client: Client, lexicon: Path | None) -> dict[str, Any]:
+    parts: dict[str, Any] = {
+        "StopwordModification": constraints.Stopwords,
+        "PartOfSpeech": constraints.SamePartOfSpeech,
+        "WordSwapHomoglyphSwap": swaps.HomoglyphSwap,
+    }
+    parts |= {name: partial(swaps.SeededTypo, getattr(transformations, name), client.seed) for name in _TYPOS}
+    if lexicon is None:  # TextAttack's own vectors and sentence encoders
+        return parts
+    swap = swaps.WordNetSwap if recipe.lexicon == "wordnet" else partial(swaps.NeighbourSwap, lexicon)
+    similar = partial(constraints.SimilarSentence, client.service.model.device)
+    return parts | {
+        "WordSwapWordNet": swap,
+        "WordSwapEmbedding": swap,
+        "WordEmbeddingDistance": _nothing,  # a neighbour list holds only words within its distance
+        "UniversalSentenceEncoder": similar,
+        "SBERT": similar,
+    }
+
+
+def _nothing(*_args: Any, **_kwargs: Any) -> None:
+    return None

@@ -1,0 +1,53 @@
+"""The settings of an attack."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ..data.lexicons import LEXICONS
+from ..keys import check_count, check_name
+
+# A2T asks for a cosine of 0.8 between swapped words, which only the smaller list guarantees.
+DEFAULT_LEXICONS = {
+    "textbugger": "counter-fitted-large",
+    "textfooler": "counter-fitted-large",
+    "pwws": "wordnet",
+    "a2t": "counter-fitted",
+}
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """One of TextAttack's recipes, with the paper's goal.
+
+    Args:
+        name: ``pwws``, ``textfooler``, ``textbugger`` or ``a2t``.
+        lexicon: ``wordnet``, ``counter-fitted`` or ``counter-fitted-large``. ``stock`` has TextAttack
+            download its own vectors and sentence encoder. Default: the list nearest to the published attack.
+        max_changed: The largest share of a text's words that may change, rounded down.
+        confidence: An attack on a classifier succeeds when a wrong label's probability exceeds this.
+        max_queries: The most queries per text. Default: no limit.
+        strict: Add TextFooler's part-of-speech and sentence-similarity checks to the recipe's own.
+    """
+
+    name: str
+    lexicon: str | None = None
+    max_changed: float = 0.2
+    confidence: float = 0.6
+    max_queries: int | None = None
+    strict: bool = False
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "name", str(self.name).lower())
+        check_name("attack", self.name, DEFAULT_LEXICONS)
+        if self.lexicon is None or (self.name, self.lexicon) == ("pwws", "stock"):  # the embedded WordNet is stock
+            object.__setattr__(self, "lexicon", DEFAULT_LEXICONS[self.name])
+        check_name("lexicon", self.lexicon, (*LEXICONS, "stock"))
+        if not 0 < self.max_changed <= 1:
+            raise ValueError(f"max_changed must be above 0 and at most 1, not {self.max_changed!r}")
+        if not 0 <= self.confidence < 1:
+            raise ValueError(f"confidence must be at least 0 and below 1, not {self.confidence!r}")
+        if self.max_queries is not None:
+            check_count("max_queries", self.max_queries)
+        for name in ("max_changed", "confidence"):
+            object.__setattr__(self, name, float(getattr(self, name)))

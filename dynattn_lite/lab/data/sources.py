@@ -1,0 +1,146 @@
+"""Each corpus, and the order in which it is looked for: DYNATTN_DATA_DIR, then its public source."""
+
+from __future__ import annotations
+
+import gzip
+import html
+import json
+import re
+import zlib
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from .. import paths
+from ..keys import digest
+
+
+class DataError(ValueError):
+    """A corpus or a word list cannot be found or read."""
+
+
+class Text(NamedTuple):
+    text: str
+    label: int | None = None
+
+    @property
+    def id(self) -> str:
+        return digest(self.text)
+
+
+@dataclass(frozen=True)
+class Source:
+    """`files` and `hub_splits` name the corpus's parts: a training and a test part, or a single one."""
+
+    files: tuple[str, ...]
+    hub: tuple[str, ...] = ()
+    hub_splits: tuple[str, ...] = ("train", "test")
+    convert: Callable[[Mapping[str, Any]], Text] = lambda row: Text(row["text"], row["label"])
+    classes: tuple[str, ...] = ()
+    truncate: bool = False  # shorten long texts rather than leave them out
+    trains: bool = False  # a single part gives training texts too
+
+
+def _tweet(row: Mapping[str, Any]) -> Text:
+    text = re.sub(r"https?://\S+", "http", re.sub(r"@\w+", "@user", html.unescape(row["tweet"])))
+    return Text(text, int(row["class"] != 2))  # hate speech, offensive, neither
+
+
+def _paragraph(row: Mapping[str, Any]) -> Text:
+    text = re.sub(r" @([-,.])@ ", r"\1", row["text"]).strip()
+    return Text("" if text.startswith("=") or len(text.split()) < 10 else text)
+
+
+_POLARITY = ("negative", "positive")
+SOURCES = {
+    "sample": Source(("sentence_polarity_train", "sentence_polarity_test"), classes=_POLARITY),
+    "amazon": Source(
+        ("amazon_train", "amazon_test"),
+        ("fancyzhx/amazon_polarity",),
+        convert=lambda row: Text(f"{row['title']}: {row['content']}", row["label"]),
+        classes=_POLARITY,
+    ),
+    "twitter": Source(
+        ("twitter_train", "twitter_test"),
+        ("tdavidson/hate_speech_offensive",),
+        ("train",),
+        _tweet,
+        ("clean", "toxic"),
+        trains=True,
+    ),
+    "enron": Source(("enron_train", "enron_test"), ("SetFit/enron_spam",), classes=("ham", "spam"), truncate=True),
+    "yelp": Source(
+        ("yelp_test",),
+        ("fancyzhx/yelp_polarity",),
+        ("test",),
+        lambda row: Text(row["text"].replace("\\n", " ").replace('\\"', '"'), row["label"]),
+        _POLARITY,
+    ),
+    "ted": Source(
+        ("ted",),
+        ("sentence-transformers/parallel-sentences-talks", "en-de"),
+        ("dev",),
+        lambda row: Text(row["english"]),
+    ),
+    "headlines": Source(
+        ("wikinews_headlines",),
+        ("sentence-transformers/sentence-compression",),
+        ("train",),
+        lambda row: Text(row["text"]),
+    ),
+    "wikitext": Source(
+        ("wikitext2",), ("Salesforce/wikitext", "wikitext-2-v1"), ("train",), _paragraph, truncate=True, trains=True
+    ),
+}
+
+
+def local_files(name: str) -> tuple[Path, ...]:
+    """The corpus's files on this machine: all of them, or none."""
+    source = SOURCES[name]
+    names = [f"{file}.jsonl.gz" for file in source.files]
+    if not source.hub:
+        return tuple(paths.bundled("data", "sample", file) for file in names)
+    found = tuple(path for file in names if (path := paths.user_file(file)))
+    if 0 < len(found) < len(names):
+        raise DataError(f"DYNATTN_DATA_DIR holds {found[0].name} alone, and {name} needs {' and '.join(names)}")
+    return found
+
+
+def read_file(path: Path, classes: int) -> Iterator[Text]:
+    try:
+        with gzip.open(path, "rt", encoding="utf-8-sig") as lines:
+            for number, line in enumerate(lines, 1):
+                if line.strip():
+                    yield _parse(line, classes, f"{path.name}, line {number}")
+    except (OSError, EOFError, UnicodeError, zlib.error) as error:
+        raise DataError(f"{path.name} is not a whole gzip file of UTF-8 text: {error}") from error
+
+
+def read_hub(name: str) -> list[Iterator[Text]]:
+    import datasets
+
+    source = SOURCES[name]
+    try:
+        parts = [datasets.load_dataset(*source.hub, split=split) for split in source.hub_splits]
+    except Exception as error:  # datasets has a different error for each way of being offline
+        files = " and ".join(f"{file}.jsonl.gz" for file in source.files)
+        raise DataError(
+            f"{name} was found neither way. Either put {files} in the folder that DYNATTN_DATA_DIR names, or let "
+            f"this machine download {source.hub[0]}, which failed with {type(error).__name__}: {error}"
+        ) from error
+    return [(source.convert(row) for row in part) for part in parts]
+
+
+def _parse(line: str, classes: int, where: str) -> Text:
+    try:
+        row = json.loads(line)
+    except json.JSONDecodeError as error:
+        raise DataError(f"{where} is not JSON: {error.msg}") from error
+    if not isinstance(row, dict) or not isinstance(row.get("text"), str):
+        raise DataError(f'{where} has no string under "text"')
+    if not classes:
+        return Text(row["text"])
+    if row.get("label") not in range(classes):
+        raise DataError(f'{where} needs a "label" from 0 to {classes - 1}, not {row.get("label")!r}')
+    return Text(row["text"], int(row["label"]))

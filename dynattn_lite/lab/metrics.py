@@ -1,0 +1,168 @@
+"""The paper's measures, as pure functions of records.
+
+Each is a mean over texts. A text's draws are averaged first, because they are not independent samples.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+_Z = 1.959964
+_RESAMPLES = 2000
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A mean over n texts, with its 95% interval. With no texts, the value is NaN and prints as "no data".
+
+    Subtracting one estimate from another gives their paired difference.
+    """
+
+    value: float
+    low: float
+    high: float
+    n: int
+    unit: str = ""
+    per_text: pd.Series = field(default_factory=lambda: pd.Series(dtype=float), repr=False, compare=False)
+
+    def __sub__(self, other: Estimate) -> Estimate:
+        if not self.per_text.index.equals(other.per_text.index):
+            raise ValueError("a paired difference needs the same texts on both sides")
+        unit = "points" if self.unit == "%" else self.unit
+        if not self.n or not other.n:
+            return Estimate(math.nan, math.nan, math.nan, 0, unit)
+        # Texts are resampled for both sides at once, and each side keeps its own denominator.
+        both = np.column_stack([self.per_text, other.per_text]).astype(float)
+        both = both[~np.isnan(both).all(axis=1)]
+        value = self.value - other.value
+        low, high = _bootstrap(both, lambda means: means[0] - means[1])
+        if unit == "points" and high - low < 1e-12:  # texts that all agree do not prove that no text would differ
+            margin = _wilson(0, len(both))[1]
+            low, high = max(-1, value - margin), min(1, value + margin)
+        return Estimate(value, low, high, len(both), unit)
+
+    def number(self, value: float) -> str:
+        if self.unit in ("%", "points"):
+            return f"{100 * value:{'+' if self.unit == 'points' else ''}.1f}".replace("-", "−")
+        return f"{value:.{0 if self.unit == 'queries' else 3}f}".replace("-", "−")
+
+    @property
+    def short(self) -> str:
+        """The value alone."""
+        return self.number(self.value) + {"%": "%", "points": " points"}.get(self.unit, "") if self.n else "no data"
+
+    @property
+    def interval(self) -> str:
+        if math.isnan(self.low):
+            return "no interval"
+        return (" to " if self.low < 0 or self.unit == "points" else "–").join(map(self.number, (self.low, self.high)))
+
+    def __str__(self) -> str:
+        return f"{self.short} ({self.interval}, n={self.n})" if self.n else self.short
+
+
+def share(per_text: Any) -> Estimate:
+    """The mean of one value from 0 to 1 per text, with Wilson's interval. NaN leaves a text out."""
+    values = pd.Series(per_text, dtype=float)
+    n = int(values.count())
+    return Estimate(float(values.mean()), *_wilson(float(values.mean()), n), n, "%", values)
+
+
+def mean(per_text: Any, unit: str = "") -> Estimate:
+    """The mean of one number per text, with a bootstrap interval. NaN leaves a text out."""
+    values = pd.Series(per_text, dtype=float)
+    low, high = _bootstrap(values.dropna().to_numpy()[:, None], lambda means: means[0])
+    return Estimate(float(values.mean()), low, high, int(values.count()), unit, values)
+
+
+def accuracy(records: pd.DataFrame) -> Estimate:
+    """ACC from `Predict`, or accuracy under attack from `Replay`: the share of right answers, over all texts."""
+    if "predicted" not in records or records["predicted"].isna().any():
+        raise ValueError("accuracy needs a prediction for every text: use Predict, or Replay without successes_only")
+    return share(_each(records, lambda row: np.mean(np.equal(row.predicted, row.label))))
+
+
+def attack_success(records: pd.DataFrame) -> Estimate:
+    """ASR_Q from `Attack`: the share of attacked texts, which leaves out skipped ones, that met the goal."""
+    return share(_each(records, lambda row: row.outcome == "success", _attacked(records)))
+
+
+def queries(records: pd.DataFrame, successes_only: bool = False) -> Estimate:
+    """Query from `Attack`: the mean number of queries over attacked texts, or over successes."""
+    among = _successes(records) if successes_only else _attacked(records)
+    return mean(_each(records, lambda row: row.queries, among), "queries")
+
+
+def transfer_success(records: pd.DataFrame) -> Estimate:
+    """The chance that one fresh draw gets an attack's successful text wrong, from `Replay`.
+
+    It is ASR_S if the attack was on the undefended model, and ASR_D if it was on the defended one.
+    """
+    return share(_each(records, lambda row: np.mean(np.not_equal(row.predicted, row.label)), _successes(records)))
+
+
+def resubmission_success(records: pd.DataFrame, tries: int = 10) -> Estimate:
+    """ASR_M from `Replay`: the share of an attack's successful texts that fool at least one of so many draws."""
+    successes = _successes(records)
+    if successes.any() and not 1 <= tries <= (draws := records["predicted"][successes].map(len).min()):
+        raise ValueError(f"tries must be from 1 to the {draws} draws that were recorded, not {tries}")
+    return share(_each(records, lambda row: np.any(np.not_equal(row.predicted[:tries], row.label)), successes))
+
+
+def spread(records: pd.DataFrame) -> Estimate:
+    """σ: the deviation of the true label's probability over draws, averaged over texts.
+
+    From `Predict` it is σ_CLEAN, over all texts. From `Replay` it is σ_ADV, over the attack's successes.
+    """
+    among = _successes(records) if "outcome" in records else None
+    return mean(_each(records, lambda row: np.std(row.p_true, ddof=1) if len(row.p_true) > 1 else np.nan, among))
+
+
+def bleu(records: pd.DataFrame) -> Estimate:
+    """Sentence BLEU against the undefended model's output for the clean text, over all texts."""
+    return mean(_each(records, lambda row: np.mean(row.bleu)))
+
+
+def _attacked(records: pd.DataFrame) -> pd.Series:
+    return records["outcome"] != "skipped"
+
+
+def _successes(records: pd.DataFrame) -> pd.Series:
+    return records["outcome"] == "success"
+
+
+def _each(records: pd.DataFrame, value: Callable[[Any], Any], among: pd.Series | None = None) -> pd.Series:
+    counted = [True] * len(records) if among is None else among
+    values = [
+        float(value(row)) if counts else np.nan for row, counts in zip(records.itertuples(), counted, strict=True)
+    ]
+    return pd.Series(values, index=records["text"], dtype=float)
+
+
+def _wilson(p: float, n: int) -> tuple[float, float]:
+    """Also valid, and cautious, for per-text averages: no values from 0 to 1 vary more than coin flips do."""
+    if not n:
+        return math.nan, math.nan
+    centre, margin = p + _Z**2 / (2 * n), _Z * math.sqrt(p * (1 - p) / n + _Z**2 / (4 * n**2))
+    return min(p, max(0.0, (centre - margin) / (1 + _Z**2 / n))), max(p, min(1.0, (centre + margin) / (1 + _Z**2 / n)))
+
+
+def _bootstrap(columns: np.ndarray, combine: Callable[[np.ndarray], float]) -> tuple[float, float]:
+    n = len(columns)
+    if n < 2:
+        return math.nan, math.nan
+    present, values = ~np.isnan(columns), np.nan_to_num(columns)
+    generator = np.random.default_rng(0)
+    results = []
+    for _ in range(_RESAMPLES):
+        times = np.bincount(generator.integers(n, size=n), minlength=n)
+        if (counts := times @ present).all():
+            results.append(combine(times @ values / counts))
+    low, high = np.quantile(results, [0.025, 0.975])
+    return float(low), float(high)

@@ -1,0 +1,131 @@
+"""The three scales of the book. A profile sets sizes, models and data, and no behaviour."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from ..defences import Defence, DefensiveDropout, DynamicAttention
+from .attacks import Recipe
+from .data import Data
+from .keys import check_name
+from .victims import Victim
+
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+SST2 = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+BERT_BASE = "google-bert/bert-base-cased"
+
+# Epochs and learning rate, chosen by validation accuracy.
+_RECIPES = {"fine": (2, 1e-4), "prefix": (3, 2e-2), "prompt": (3, 1e-2), "head": (3, 1e-2)}
+_LARGER_MODELS = (1, 3e-5)
+_GPT = (1, 1e-4)
+
+
+@dataclass(frozen=True)
+class Profile:
+    """Get one with ``Profile.named("book")``.
+
+    Attributes:
+        encoder: The BERT of the wide grids.
+        headline: The BERT of the headline rows.
+        decoder: The GPT-2.
+        generator: The T5.
+        attacked: How many texts an attack is given, for each corpus.
+        clean: How many texts measure clean accuracy.
+        validation: How many validation texts choose a setting.
+        runs: How many draws measure stability.
+    """
+
+    name: str
+    encoder: str
+    headline: str
+    decoder: str
+    generator: str
+    attacked: Mapping[str, int]
+    clean: int
+    validation: int
+    runs: int
+    max_words: int | None = None
+    train_texts: int | None = None
+    corpus: str | None = None  # stands in for every other
+    lexicon: str | None = None
+
+    @staticmethod
+    def named(name: str) -> Profile:
+        """``smoke``, ``book`` or ``paper``."""
+        check_name("profile", name, PROFILES)
+        return PROFILES[name]
+
+    def data(self, name: str, split: str = "test") -> Data:
+        """A corpus at this scale."""
+        Data(name)  # a misspelt name must fail at every scale
+        return Data(self.corpus or name, split, self.max_words)
+
+    def texts(self, name: str) -> int:
+        """How many of a corpus's texts to attack."""
+        return self.attacked.get(name, self.attacked["amazon"])
+
+    def victim(self, data: str, tuning: str = "fine", model: str | None = None, seed: int = 0) -> Victim:
+        """A classifier trained on a corpus. `tuning` is also allowed to be ``gpt``, for the fine-tuned GPT-2."""
+        check_name("tuning", tuning, (*_RECIPES, "gpt"))
+        model = model or (self.decoder if tuning == "gpt" else self.encoder)
+        if tuning == "gpt":
+            tuning, (epochs, rate) = "fine", _GPT
+        else:
+            epochs, rate = _LARGER_MODELS if tuning == "fine" and model != MINILM else _RECIPES[tuning]
+        if self.corpus or (tuning == "fine" and data in ("twitter", "enron")):  # easy, and over twice Amazon's size
+            epochs = 1
+        return Victim(model, self.data(data), tuning, epochs, rate, self.train_texts, seed=seed)
+
+    def recipe(self, name: str) -> Recipe:
+        """An attack with the word lists of this scale."""
+        return Recipe(name, self.lexicon)
+
+
+PROFILES = {
+    "smoke": Profile(
+        "smoke",
+        MINILM,
+        MINILM,
+        "distilbert/distilgpt2",
+        "google-t5/t5-small",
+        {"amazon": 6, "ted": 2},
+        clean=32,
+        validation=15,
+        runs=10,
+        max_words=16,
+        train_texts=320,
+        corpus="sample",
+        lexicon="wordnet",
+    ),
+    "book": Profile(
+        "book",
+        MINILM,
+        BERT_BASE,
+        "distilbert/distilgpt2",
+        "google-t5/t5-small",
+        {"amazon": 125, "twitter": 120, "enron": 60, "ted": 50},
+        clean=500,
+        validation=390,
+        runs=100,
+        max_words=60,
+    ),
+    "paper": Profile(
+        "paper",
+        "google-bert/bert-large-cased",
+        "google-bert/bert-large-cased",
+        "openai-community/gpt2",
+        "google-t5/t5-base",
+        {"amazon": 1000},
+        clean=1000,
+        validation=1000,
+        runs=100,
+        lexicon="stock",
+    ),
+}
+
+
+def paper_defences(attention: DynamicAttention, rate: float = 0.1) -> dict[str, tuple[Defence, ...]]:
+    """The four rows of the paper's tables, around one setting of dynamic attention."""
+    dropout = DefensiveDropout(rate)
+    return {"none": (), "dynamic attention": (attention,), "dropout": (dropout,), "fusion": (attention, dropout)}

@@ -1,0 +1,65 @@
+"""A rough forecast of long work, printed before any of it starts."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Sequence
+from functools import cache
+
+import torch
+from transformers import AutoConfig
+
+from .. import hardware
+from ..experiments import Attack, Experiment
+
+_QUERIES_PER_WORD = 6  # a rounded mean over the book's attacks
+_TOKENS_PER_WORD = 1.3
+_WORTH_SAYING = 600  # seconds
+
+
+def announce(experiments: Sequence[Experiment], jobs: int) -> None:
+    if not experiments:
+        return
+    work = sum(map(_measuring, experiments))
+    for victim in {experiment.victim for experiment in experiments}:
+        if victim.data:
+            words = sum(len(text.text.split()) for text in victim.data.texts()[: victim.train_texts])
+            work += 3 * victim.epochs * words * _operations_per_word(victim.model)
+    seconds = work / (_operations_per_second() * (1 if torch.cuda.is_available() else jobs))
+    if seconds > _WORTH_SAYING:
+        print(
+            f"{len(experiments)} experiments lack records. From nothing, and with training, they take "
+            f"very roughly {seconds / 3600:.1f} hours on this machine. Finished work is never repeated.",
+            file=sys.stderr,
+        )
+
+
+def _measuring(experiment: Experiment) -> float:
+    lengths = [len(text.text.split()) for text in experiment.data.texts(experiment.n)]
+    if isinstance(experiment, Attack):
+        words = sum(_QUERIES_PER_WORD * length**2 for length in lengths)
+    else:
+        words = sum(lengths) * getattr(experiment, "draws", 1)
+    return words * _operations_per_word(experiment.victim.model)
+
+
+@cache
+def _operations_per_word(model: str) -> float:
+    config = AutoConfig.from_pretrained(model, trust_remote_code=False)
+    layers = config.num_hidden_layers * (2 if config.is_encoder_decoder else 1)
+    return float(24 * layers * config.hidden_size**2 * _TOKENS_PER_WORD)
+
+
+@cache
+def _operations_per_second() -> float:
+    """Per CPU thread, or per GPU. A model reaches about two thirds of a plain product's rate."""
+    size = 4096 if torch.cuda.is_available() else 768
+    square = torch.ones(size, size, device=hardware.device(), dtype=hardware.PRECISIONS[hardware.precision()])
+    times = []
+    for _ in range(3):
+        start = time.perf_counter()
+        (square @ square)[0, 0].item()
+        times.append(time.perf_counter() - start)
+    threads = 1 if torch.cuda.is_available() else torch.get_num_threads()
+    return 2 / 3 * 2 * size**3 / min(times) / threads

@@ -1,0 +1,177 @@
+"""The entry point: experiments in, tables of records out."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TypeVar, overload
+
+import pandas as pd
+from tqdm import tqdm
+
+from .. import hardware, paths
+from ..data import lexicons
+from ..experiments import Attack, Case, Experiment
+from ..keys import check_count, check_name, digest
+from ..records import Log, Writer, read_logs
+from ..victims.store import weights
+from . import lineage
+from .estimate import announce
+from .pools import Cluster, Pool, Processes
+from .worker import Files, Task
+
+GPU_TEXTS_PER_TASK = 32
+_Key = TypeVar("_Key", bound=Hashable)
+
+
+class Lab:
+    """Runs experiments, and measures only the texts that have no record yet.
+
+    Args:
+        out: New records go under this folder.
+        jobs: How many local processes to use; 0 chooses from the hardware. With more than one, a
+            script needs ``if __name__ == "__main__":``.
+        scheduler: The address of a Dask scheduler to use instead.
+        fresh: Ignore the book's published records. Those under `out` still count, so a fresh run resumes.
+        precision: ``float32``, ``bfloat16``, ``float16``, or ``auto`` to choose from the hardware.
+    """
+
+    def __init__(
+        self,
+        out: str | Path = "runs",
+        *,
+        jobs: int = 1,
+        scheduler: str | None = None,
+        fresh: bool = False,
+        precision: str = "auto",
+    ) -> None:
+        check_count("jobs", jobs, least=0)
+        check_name("precision", precision, ("auto", *hardware.PRECISIONS))
+        self.out, self.precision = Path(out).expanduser().resolve(), precision
+        self._jobs, self._scheduler = jobs or hardware.default_jobs(), scheduler
+        self._folders = [self.out / "records", *([] if fresh else [paths.bundled("data", "results")])]
+        self._pool: Pool | None = None
+
+    @overload
+    def run(self, experiments: Experiment) -> pd.DataFrame: ...
+    @overload
+    def run(self, experiments: Mapping[_Key, Experiment]) -> dict[_Key, pd.DataFrame]: ...
+    def run(self, experiments: Experiment | Mapping[_Key, Experiment]) -> pd.DataFrame | dict[_Key, pd.DataFrame]:
+        """The records of an experiment, one row per text; or a dictionary of them, for a dictionary.
+
+        Within one call, all of a victim's records come from the same weights and precision. So ask
+        for everything in a table at once.
+        """
+        if isinstance(experiments, Experiment):
+            return self.run({0: experiments})[0]
+        if not isinstance(experiments, Mapping) or not all(isinstance(e, Experiment) for e in experiments.values()):
+            raise TypeError("run takes an experiment, or a dictionary whose values are experiments")
+        largest: dict[str, Experiment] = {}
+        for experiment in (each for wanted in experiments.values() for each in (wanted.source, wanted) if each):
+            if experiment.n >= largest.get(digest(experiment), experiment).n:
+                largest[digest(experiment)] = experiment
+        logs: dict[str, Log] = {}
+        unfinished = []
+        for family in lineage.families(list(largest.values())):
+            if stored := self._stored(family):
+                logs |= zip(map(digest, family), stored, strict=True)
+            else:
+                unfinished.append(family)
+        try:
+            logs |= self._compute(unfinished)
+        except BaseException:
+            self.close()
+            raise
+        return {key: _frame(logs[digest(each)], each.n) for key, each in experiments.items()}
+
+    def close(self) -> None:
+        """Stop the workers. They start again if they are needed."""
+        if self._pool:
+            self._pool.close()
+        self._pool = None
+
+    def _stored(self, family: Sequence[Experiment]) -> list[Log] | None:
+        """Complete records that agree with each other, and with whatever data this machine holds."""
+        settled = lineage.fingerprints(family, only_at_hand=True)
+        if self.precision != "auto":
+            settled["precision"] = self.precision
+        complete = [[log for log in read_logs(each, self._folders) if not log.missing(each.n)] for each in family]
+        return lineage.agreeing(complete, settled) if all(complete) else None
+
+    def _compute(self, families: Sequence[Sequence[Experiment]]) -> dict[str, Log]:
+        everything = [experiment for family in families for experiment in family]
+        for experiment in everything:  # fail now, not hours in
+            experiment.data.texts(experiment.n)
+            _lexicon(experiment)
+        announce(everything, self._jobs)
+        logs: dict[str, Log] = {}
+        for family in families:
+            logs |= self._resume(family)
+            for stage in ([e for e in family if not e.source], [e for e in family if e.source]):
+                self._measure(sorted(stage, key=lambda each: digest(each.victim)), logs)
+        return logs
+
+    def _resume(self, family: Sequence[Experiment]) -> dict[str, Log]:
+        """The logs, maybe empty, that this machine's weights can add to."""
+        known = lineage.fingerprints(family)
+        found = [read_logs(experiment, self._folders) for experiment in family]
+
+        def logs_in(precision: str) -> dict[str, Log]:
+            logs = {}
+            for experiment, stored in zip(family, found, strict=True):
+                made_by = {each.name: known[each.name] for each in lineage.inputs(experiment)} | {
+                    "precision": precision
+                }
+                logs[digest(experiment)] = next((log for log in stored if log.made_by == made_by), Log(made_by))
+            return logs
+
+        # Work begun in float32 goes on in it, since any machine can.
+        precisions = [self._workers().abilities[0], "float32"] if self.precision == "auto" else [self.precision]
+        return max(map(logs_in, precisions), key=lambda logs: sum(len(log.records) for log in logs.values()))
+
+    def _measure(self, experiments: Sequence[Experiment], logs: Mapping[str, Log]) -> None:
+        writers = {digest(each): Writer(self._folders[0], each, logs[digest(each)]) for each in experiments}
+        if not (total := sum(len(logs[digest(each)].missing(each.n)) for each in experiments)):
+            return
+        tasks = (task for experiment in experiments for task in self._tasks(experiment, logs))
+        with tqdm(total=total, unit="text", mininterval=5, smoothing=0.02, leave=False) as progress:
+            for task, (records, machine) in self._workers().results(tasks):
+                writers[digest(task.experiment)].add(records, machine)
+                progress.set_description(f"{task.experiment.victim.name} {task.experiment.name}", refresh=False)
+                progress.update(len(records))
+
+    def _tasks(self, experiment: Experiment, logs: Mapping[str, Log]) -> Iterator[Task]:
+        log, pool = logs[digest(experiment)], self._workers()
+        if not (missing := log.missing(experiment.n)):
+            return
+        texts = experiment.data.texts(experiment.n)
+        attacks = logs[digest(experiment.source)].records if experiment.source else {}
+        model = Files(weights(experiment.victim), log.made_by[lineage.weights_name(experiment.victim)], is_folder=True)
+        words = None
+        if isinstance(experiment, Attack) and (lexicon := _lexicon(experiment)):
+            words = Files(lexicon, log.made_by[f"lexicon {experiment.recipe.lexicon}"], is_folder=False)
+        size = GPU_TEXTS_PER_TASK if pool.abilities[1] else experiment.texts_per_task
+        for start in range(0, len(missing), size):
+            cases = {index: Case(texts[index], attacks.get(index)) for index in missing[start : start + size]}
+            yield Task(experiment, cases, log.made_by["precision"], model, words, pool.same_disk)
+
+    def _workers(self) -> Pool:
+        if self._pool is None:
+            if self._scheduler:
+                self._pool = Cluster(self._scheduler)
+            else:
+                self._pool = Processes(self._jobs) if self._jobs > 1 else Pool()
+            weakref.finalize(self, self._pool.close)
+        return self._pool
+
+
+def _lexicon(experiment: Experiment) -> Path | None:
+    name = experiment.recipe.lexicon if isinstance(experiment, Attack) else None
+    return lexicons.find(name) if name in lexicons.LEXICONS else None
+
+
+def _frame(log: Log, n: int) -> pd.DataFrame:
+    frame = pd.DataFrame([log.records[index] for index in range(n)]).set_index("index").drop(columns=["format", "run"])
+    frame.attrs = {"made_by": log.made_by, "devices": sorted({run["device"] for run in log.runs})}
+    return frame

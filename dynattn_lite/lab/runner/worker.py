@@ -1,0 +1,116 @@
+"""What runs in a worker, be it this process, a child of it or a member of a Dask cluster."""
+
+from __future__ import annotations
+
+import shutil
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cache, lru_cache
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from .. import hardware, paths
+from ..experiments import Case, Experiment, Record
+from ..keys import files_in
+from ..victims.models import load_saved, skip_unread_tokens
+from ..victims.service import Service
+
+_one_task_at_a_time = threading.Lock()  # a worker holds one model, whatever its number of threads
+
+
+class NeedsFiles(Exception):
+    """The worker has yet to be sent the files with this fingerprint."""
+
+
+@dataclass(frozen=True)
+class Files:
+    """Weights or a lexicon, on the machine that hands out tasks."""
+
+    path: Path
+    fingerprint: str
+    is_folder: bool
+
+    def contents(self) -> dict[str, bytes]:
+        root = self.path if self.is_folder else self.path.parent
+        return {file.relative_to(root).as_posix(): file.read_bytes() for file in files_in(self.path)}
+
+    def receive(self, sent: dict[str, dict[str, bytes]]) -> Path:
+        """This worker's own copy."""
+        folder = paths.cache("received", self.fingerprint)
+        if not folder.is_dir():
+            if self.fingerprint not in sent:
+                raise NeedsFiles(self.fingerprint)
+            folder.parent.mkdir(parents=True, exist_ok=True)
+            draft = Path(tempfile.mkdtemp(dir=folder.parent))
+            for name, data in sent[self.fingerprint].items():
+                (draft / name).parent.mkdir(parents=True, exist_ok=True)
+                (draft / name).write_bytes(data)
+            try:
+                draft.rename(folder)
+            except OSError:  # another worker on this disk was quicker
+                shutil.rmtree(draft)
+        return folder if self.is_folder else next(folder.iterdir())
+
+
+@dataclass(frozen=True)
+class Task:
+    experiment: Experiment
+    cases: dict[int, Case]
+    precision: str
+    weights: Files
+    lexicon: Files | None
+    same_disk: bool
+    sent: dict[str, dict[str, bytes]] = field(default_factory=dict, repr=False)
+
+
+def perform(task: Task) -> tuple[list[Record], dict[str, Any]]:
+    """The task's records, and a description of the machine that made them."""
+
+    def locate(files: Files) -> Path:
+        return files.path if task.same_disk else files.receive(task.sent)
+
+    with _one_task_at_a_time, _one_thread():
+        service = _service(locate(task.weights), task.experiment.victim.task, task.precision)
+        lexicon = locate(task.lexicon) if task.lexicon else None
+        start = time.perf_counter()
+        results = task.experiment.measure(service, list(task.cases.values()), lexicon)
+        seconds = round((time.perf_counter() - start) / len(results), 3)
+    records = [
+        {"index": index, "text": case.text.id, "label": case.text.label, **result, "seconds": seconds}
+        for (index, case), result in zip(task.cases.items(), results, strict=True)
+    ]
+    return records, _machine()
+
+
+def abilities() -> tuple[str, bool]:
+    """The precision that suits this worker, and whether it has a GPU."""
+    return hardware.precision(), hardware.device().type != "cpu"
+
+
+@lru_cache(maxsize=1)
+def _service(folder: Path, task: str | None, precision: str) -> Service:
+    model, tokenizer = load_saved(folder, generates=task is not None)
+    skip_unread_tokens(model)
+    return Service(model.to(hardware.device(), hardware.PRECISIONS[precision]), tokenizer, task)
+
+
+@cache
+def _machine() -> dict[str, Any]:
+    return {"device": hardware.device_name(), "versions": hardware.versions()}
+
+
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    """Sums come out the same with any number of workers only if each uses the same number of threads."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)

@@ -1,0 +1,103 @@
+"""Loading and saving models. Only safetensors are read, and no code that comes with a model is run."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import transformers
+from transformers import AutoModel, AutoModelForSeq2SeqLM, AutoModelForSequenceClassification, AutoTokenizer
+
+_SAFE: dict[str, Any] = {"use_safetensors": True, "trust_remote_code": False}
+_ADAPTER = "adapter"
+
+
+def load_classifier(name: str, classes: Sequence[str] = ()) -> tuple[Any, Any]:
+    """A published classifier or, given `classes`, a model with a new head for them."""
+    head = {"id2label": dict(enumerate(classes)), "label2id": {c: i for i, c in enumerate(classes)}} if classes else {}
+    with _quiet():
+        model, report = AutoModelForSequenceClassification.from_pretrained(
+            name, output_loading_info=True, ignore_mismatched_sizes=bool(classes), **head, **_SAFE
+        )
+    if report["missing_keys"] and not classes:
+        raise ValueError(f"{name} has no trained classifier head: give the victim a corpus to train on")
+    tokenizer = _tokenizer(name)
+    model.config.pad_token_id = tokenizer.pad_token_id
+    model.config.use_cache = False
+    return model.eval(), tokenizer
+
+
+def load_generator(name: str) -> tuple[Any, Any]:
+    with _quiet():
+        return AutoModelForSeq2SeqLM.from_pretrained(name, **_SAFE).eval(), _tokenizer(name)
+
+
+def load_encoder(name: str) -> tuple[Any, Any]:
+    with _quiet():
+        return AutoModel.from_pretrained(name, **_SAFE).eval(), _tokenizer(name)
+
+
+def save(model: Any, tokenizer: Any, folder: Path, base: str) -> None:
+    """Write a folder that needs nothing else, so that it can be sent to another machine."""
+    if hasattr(model, "peft_config"):
+        model.save_pretrained(folder / _ADAPTER, save_embedding_layers=False)
+        _keep_settings_only(folder / _ADAPTER)
+        head = model.get_base_model().classifier.modules_to_save["default"]
+        model, _ = load_classifier(base, list(model.config.id2label.values()))
+        model.classifier.load_state_dict(head.state_dict())
+    model.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+
+
+def load_saved(folder: Path, generates: bool) -> tuple[Any, Any]:
+    model, tokenizer = (load_generator if generates else load_classifier)(str(folder))
+    if (folder / _ADAPTER).is_dir():
+        import peft
+
+        model = peft.PeftModel.from_pretrained(model, folder / _ADAPTER, torch_device="cpu")
+    return model.eval().requires_grad_(False), tokenizer
+
+
+def skip_unread_tokens(model: Any) -> None:
+    """BERT's classifier reads the first token alone, so the last layer need finish no other: an eighth of MiniLM."""
+    if model.config.model_type == "bert":
+        last_projection = model.bert.encoder.layer[-1].attention.output
+        last_projection.register_forward_pre_hook(lambda _module, inputs: tuple(each[:, :1] for each in inputs))
+
+
+def max_tokens(model: Any, tokenizer: Any) -> int:
+    """The longest input that the model takes, beside any virtual tokens."""
+    positions = getattr(model.config, "max_position_embeddings", None) or 512
+    virtual = getattr(getattr(model, "active_peft_config", None), "num_virtual_tokens", None) or 0
+    return int(min(tokenizer.model_max_length, positions) - virtual)
+
+
+def _tokenizer(name: str) -> Any:
+    tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False, padding_side="right")
+    if tokenizer.pad_token is None:
+        tokenizer.pad_token = tokenizer.eos_token
+    tokenizer.deprecation_warnings["Asking-to-pad-a-fast-tokenizer"] = True  # texts are padded after sorting
+    return tokenizer
+
+
+def _keep_settings_only(adapter: Path) -> None:
+    """peft notes where the base model lay and lists modules in no fixed order; neither may move a fingerprint."""
+    (adapter / "README.md").unlink(missing_ok=True)
+    file = adapter / "adapter_config.json"
+    config = json.loads(file.read_text())
+    config |= {"base_model_name_or_path": None, "modules_to_save": sorted(set(config["modules_to_save"]))}
+    file.write_text(json.dumps(config, sort_keys=True))
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """A new head is expected here, and a missing one is an error, so the advice about it is noise."""
+    level = transformers.logging.get_verbosity()
+    transformers.logging.set_verbosity_error()
+    try:
+        yield
+    finally:
+        transformers.logging.set_verbosity(level)

@@ -1,0 +1,131 @@
+"""A model as an attacker meets it: texts go in, and logits or generated texts come out."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+
+from ...api import defend
+from ...defences import Defence
+from ...draws import row_seeds
+from .batcher import Batcher
+from .models import max_tokens
+
+# Tokens per forward pass. More gains nothing on a CPU; a GPU starts high and halves as it must.
+BATCH_TOKENS = {"cpu": 2048, "cuda": 65536}
+
+Answer = Any  # float32 logits on the CPU, or a generated text
+_Item = TypeVar("_Item")
+
+
+class Service:
+    """Answers texts in batches of similar length. `task` is what a generator reads before each text."""
+
+    def __init__(self, model: Any, tokenizer: Any, task: str | None = None) -> None:
+        self.model, self.tokenizer, self.task = model, tokenizer, task
+        self.generates = bool(model.config.is_encoder_decoder and model.can_generate())
+        self.max_tokens = max_tokens(model, tokenizer)
+        self.batch_tokens = BATCH_TOKENS.get(model.device.type, BATCH_TOKENS["cpu"])
+        self.fills_batches = model.device.type != "cpu"
+        self.defence: tuple[Defence, ...] = ()
+        self._batcher: Batcher | None = None
+
+    @contextmanager
+    def defended(self, defence: tuple[Defence, ...]) -> Iterator[None]:
+        with defend(self.model, *defence, tokenizer=self.tokenizer) if defence else nullcontext():
+            self.defence = defence
+            try:
+                yield
+            finally:
+                self.defence = ()
+
+    def for_each(self, work: Callable[[_Item], Any], items: Sequence[_Item]) -> list[Any]:
+        """Work on several texts. On a GPU they share batches; on a CPU no text meets another, even in rounding."""
+        if not self.fills_batches or len(items) < 2:
+            return [work(item) for item in items]
+        self._batcher = Batcher(self._answer)
+        try:
+            return self._batcher.run(work, items)
+        finally:
+            self._batcher = None
+
+    def ask(self, texts: Sequence[str], seeds: Sequence[int] | None = None) -> list[Answer]:
+        """One answer per text. `seeds` fixes each text's draws, wherever in a batch it lands."""
+        return self._batcher.ask(texts, seeds) if self._batcher else self._answer(texts, seeds)
+
+    def exclusively(self, work: Callable[[], _Item]) -> _Item:
+        """Use the tokenizer or the model directly, while no other text's thread does."""
+        with self._batcher.turn if self._batcher else nullcontext():
+            return work()
+
+    def encode(self, texts: Sequence[str]) -> list[list[int]]:
+        texts = [self.task + text for text in texts] if self.task else list(texts)
+        rows = self.tokenizer(texts, truncation=True, max_length=self.max_tokens, return_token_type_ids=False)
+        return [row or [self.tokenizer.pad_token_id] for row in rows["input_ids"]]  # GPT-2 makes nothing of ""
+
+    def pad(self, rows: Sequence[list[int]]) -> dict[str, Tensor]:
+        width, filler = max(map(len, rows)), self.tokenizer.pad_token_id
+        if filler is None:
+            raise ValueError("the tokenizer has no padding token: set tokenizer.pad_token and config.pad_token_id")
+        ids = torch.tensor([row + [filler] * (width - len(row)) for row in rows])
+        mask = torch.arange(width) < torch.tensor([len(row) for row in rows])[:, None]
+        return {"input_ids": ids.to(self.model.device), "attention_mask": mask.long().to(self.model.device)}
+
+    def _answer(self, texts: Sequence[str], seeds: Sequence[int] | None) -> list[Answer]:
+        rows = self.encode(texts) if texts else []
+        waiting = sorted(range(len(rows)), key=lambda i: -len(rows[i]))
+        answers: list[Answer] = [None] * len(rows)
+        while waiting:
+            longest = len(rows[waiting[0]])
+            batch = [i for i in waiting[: max(1, self.batch_tokens // longest)] if 2 * len(rows[i]) > longest]
+            try:
+                with torch.inference_mode(), row_seeds([seeds[i] for i in batch]) if seeds else nullcontext():
+                    outputs = (self._generate if self.generates else self._classify)([rows[i] for i in batch])
+            except torch.OutOfMemoryError:
+                if len(batch) == 1:
+                    raise
+                self.batch_tokens = len(batch) // 2 * longest
+                continue
+            for i, output in zip(batch, outputs, strict=True):
+                answers[i] = output
+            del waiting[: len(batch)]
+        return answers
+
+    def _classify(self, rows: list[list[int]]) -> list[Tensor]:
+        logits = self.model(**self.pad(rows)).logits.float().cpu()
+        if not logits.isfinite().all():
+            raise FloatingPointError(f"the model's logits overflowed in {self.model.dtype}: use a wider precision")
+        return list(logits)
+
+    def _generate(self, rows: list[list[int]]) -> list[str]:
+        limits = [2 * len(row) + 8 for row in rows]  # each text's own, so that its neighbours do not matter
+        greedy = {"num_beams": 1, "do_sample": False, "use_cache": not any(each.decoder for each in self.defence)}
+        outputs = self.model.generate(**self.pad(rows), max_new_tokens=max(limits), **greedy).tolist()
+        cut = [output[: 1 + limit] for output, limit in zip(outputs, limits, strict=True)]
+        return list(self.tokenizer.batch_decode(cut, skip_special_tokens=True))
+
+
+class Client:
+    """One user of a service. Every query is counted, and every query of a defended model is a fresh draw."""
+
+    def __init__(self, service: Service, seed: int) -> None:
+        self.service, self.seed = service, seed
+        self.queries = 0
+        self._known: dict[str, Answer] = {}
+
+    def __call__(self, texts: Sequence[str]) -> list[Answer]:
+        seeds = self.next_seeds(len(texts))
+        if self.service.defence:
+            return self.service.ask(texts, seeds)
+        # An undefended model would only repeat itself.
+        new = [text for text in dict.fromkeys(texts) if text not in self._known]
+        self._known.update(zip(new, self.service.ask(new) if new else [], strict=True))
+        return [self._known[text] for text in texts]
+
+    def next_seeds(self, count: int) -> list[int]:
+        self.queries += count
+        return [(self.seed * 2**15 + query) % 2**63 for query in range(self.queries - count, self.queries)]

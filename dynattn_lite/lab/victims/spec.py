@@ -1,0 +1,63 @@
+"""What a victim is: a published model and, optionally, how it is trained."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..data import Data
+from ..keys import check_count, check_name
+
+TUNINGS = ("fine", "prefix", "prompt", "head")
+
+
+@dataclass(frozen=True)
+class Victim:
+    """A model to attack. It is loaded or trained on first use, and then cached.
+
+    Args:
+        model: A name on the Hugging Face hub, or a folder, with safetensors weights.
+        data: The corpus whose training split makes it a classifier. Default: use the model as published.
+        tuning: What is trained: ``fine`` (everything), ``prefix``, ``prompt``, or ``head`` alone.
+        epochs: Passes over the training texts.
+        learning_rate: AdamW's peak rate.
+        train_texts: Train on the first so many texts. Default: all.
+        virtual_tokens: The length of a prefix or a prompt.
+        seed: Seeds the new weights, the order of the texts and dropout.
+        task: For an encoder-decoder model, the words put before each text, such as ``"summarize: "``.
+    """
+
+    model: str
+    data: Data | None = None
+    tuning: str = "fine"
+    epochs: int = 2
+    learning_rate: float = 5e-5
+    train_texts: int | None = None
+    virtual_tokens: int = 8
+    seed: int = 0
+    task: str | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "model", str(self.model))
+        check_name("tuning", self.tuning, TUNINGS)
+        check_count("epochs", self.epochs)
+        check_count("virtual_tokens", self.virtual_tokens)
+        check_count("seed", self.seed, least=0)
+        if self.train_texts is not None:
+            check_count("train_texts", self.train_texts)
+        if self.data is None:
+            if self.tuning != "fine":
+                raise ValueError(f"tuning={self.tuning!r} needs data to train on")
+            return
+        if self.task is not None or not self.data.classes:
+            raise ValueError("only classifiers are trained: give a labelled corpus and no task, or no corpus")
+        object.__setattr__(self, "data", self.data.part("train"))
+
+    @property
+    def is_folder(self) -> bool:
+        return Path(self.model).is_dir()
+
+    @property
+    def name(self) -> str:
+        parts = [Path(self.model).name.lower(), *([self.data.name, self.tuning] if self.data else [])]
+        return "-".join(parts)

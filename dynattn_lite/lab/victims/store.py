@@ -1,0 +1,42 @@
+"""The cache of victims' weights. Each victim is made once, and appears whole or not at all."""
+
+from __future__ import annotations
+
+import shutil
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from .. import hardware, paths
+from ..keys import digest, fingerprint
+from . import models
+from .spec import Victim
+from .train import train
+
+
+def base_fingerprint(victim: Victim) -> str | None:
+    """A folder can change under its name, so its content counts."""
+    return fingerprint(Path(victim.model)) if victim.is_folder else None
+
+
+def weights(victim: Victim) -> Path:
+    """The victim's folder, after downloading or training it if need be."""
+    inputs = digest(victim, base_fingerprint(victim), victim.data and victim.data.fingerprint())
+    folder = paths.cache("victims", f"{victim.name}-{inputs}")
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{folder}.lock"):
+        if not folder.is_dir():
+            load = models.load_classifier if victim.task is None else models.load_generator
+            model, tokenizer = train(victim) if victim.data else load(victim.model)
+            draft = Path(f"{folder}.draft")
+            shutil.rmtree(draft, ignore_errors=True)
+            models.save(model, tokenizer, draft, victim.model)
+            draft.rename(folder)
+    return folder
+
+
+def load_victim(victim: Victim) -> tuple[Any, Any]:
+    """The victim's model, in float32 on the best device, and its tokenizer."""
+    model, tokenizer = models.load_saved(weights(victim), generates=victim.task is not None)
+    return model.to(hardware.device()), tokenizer
