@@ -171,7 +171,6 @@ class Pass(TorchFunctionMode):
             return
         lead = edits[0]  # the defence, if there is one
         prompt, self.prefix = virtual_tokens(lead.model)
-        self.cached = inputs.get("past_key_values") is not None
         specials = next((e.specials for e in edits if e.specials.ids), lead.specials)
         mask = inputs.get("attention_mask")
         if (input_ids := inputs.get("input_ids")) is not None:
@@ -218,7 +217,10 @@ class Pass(TorchFunctionMode):
         kwargs = kwargs or {}
         if func is F.scaled_dot_product_attention:
             attention = Attention(*args, **kwargs)
-            return attention.run(self._catch(attention.shape, attention.query.device), self.dropper)
+            shape = (*attention.shape[:3], -1)
+            if self.positions.present.shape[1] == 1:
+                attention = attention.with_one_query()
+            return attention.run(self._catch(attention.shape, attention.query.device), self.dropper).reshape(shape)
         # A two-dimensional site, such as DeBERTa's table of positions, belongs to no one text.
         if func is F.dropout and self.dropper and args[0].dim() > 2:
             return self.dropper(args[0])
@@ -239,7 +241,7 @@ class Pass(TorchFunctionMode):
         rows_fit = len(shape) == 4 and (shape[0], shape[2]) == (texts, length)
         if rows_fit and (shape[3] in (length, length + self.prefix) or not layer.needs_scores):
             return _moved(layer, device)
-        if rows_fit and self.cached:
+        if rows_fit and self.backbone.causal and shape[3] > length:
             raise UnsupportedModelError(
                 "a decoder that generates from its cache has one query per step, so tokens cannot be ranked "
                 "by the attention of the whole text; pass use_cache=False"

@@ -7,7 +7,7 @@ then runs on the scaled values.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -43,6 +43,14 @@ class Attention:
         self.factor = width**-0.5 if self.scale is None else self.scale
         if (group := heads // self.key.shape[1]) > 1:
             self.key, self.value = (x.repeat_interleave(group, 1) for x in (self.key, self.value))
+
+    def with_one_query(self) -> Attention:
+        """For a one-token input, transformers 5 passes grouped heads as if they were queries. Undo that."""
+        texts, _, queries, keys = self.shape
+        mask = self.attn_mask
+        if queries > 1 and mask is not None and mask.shape[-2] > 1:
+            mask = mask.reshape(len(mask), -1, 1, keys)
+        return replace(self, query=self.query.reshape(texts, -1, 1, self.query.shape[-1]), attn_mask=mask)
 
     def run(self, layer: Layer, dropper: Dropper | None) -> Tensor:
         texts, heads, queries, keys = self.shape

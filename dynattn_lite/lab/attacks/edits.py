@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from os.path import commonprefix
 from typing import Any
 
 
 def edit_between(before: str, after: str) -> list[Any]:
     """``[start, end, new]``: the shortest single replacement that turns one text into the other."""
-    start = len(commonprefix([before, after]))
-    shared_end = len(commonprefix([before[start:][::-1], after[start:][::-1]]))
+    start = _shared_start(before, after)
+    shared_end = _shared_start(before[start:][::-1], after[start:][::-1])
     return [start, len(before) - shared_end, after[start : len(after) - shared_end]]
 
 
@@ -19,3 +18,7 @@ def apply_edits(text: str, edits: Iterable[Sequence[Any]]) -> str:
     for start, end, new in edits:
         text = text[:start] + new + text[end:]
     return text
+
+
+def _shared_start(one: str, other: str) -> int:
+    return next((i for i, (a, b) in enumerate(zip(one, other, strict=False)) if a != b), min(len(one), len(other)))

@@ -55,9 +55,9 @@ def agreeing(choices: Sequence[Sequence[Log]], settled: Mapping[str, str]) -> li
     if not choices:
         return []
     for log in choices[0]:
-        if all(settled.get(name, value) == value for name, value in log.made_by.items()):
-            if (rest := agreeing(choices[1:], {**settled, **log.made_by})) is not None:
-                return [log, *rest]
+        fits = all(settled.get(name, value) == value for name, value in log.made_by.items())
+        if fits and (rest := agreeing(choices[1:], {**settled, **log.made_by})) is not None:
+            return [log, *rest]
     return None
 
 
