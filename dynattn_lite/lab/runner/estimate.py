@@ -11,6 +11,7 @@ import torch
 from transformers import AutoConfig
 
 from .. import hardware
+from ..data import Text
 from ..experiments import Attack, Experiment
 
 _QUERIES_PER_WORD = 6  # a rounded mean over the book's attacks
@@ -21,7 +22,11 @@ _WORTH_SAYING = 600  # seconds
 def announce(experiments: Sequence[Experiment], jobs: int) -> None:
     if not experiments:
         return
-    work = sum(map(_measuring, experiments))
+    work = sum(
+        words_read(experiment, text) * _operations_per_word(experiment.victim.model)
+        for experiment in experiments
+        for text in experiment.data.texts(experiment.n)
+    )
     for victim in {experiment.victim for experiment in experiments}:
         if victim.data:
             words = sum(len(text.text.split()) for text in victim.data.texts()[: victim.train_texts])
@@ -35,13 +40,10 @@ def announce(experiments: Sequence[Experiment], jobs: int) -> None:
         )
 
 
-def _measuring(experiment: Experiment) -> float:
-    lengths = [len(text.text.split()) for text in experiment.data.texts(experiment.n)]
-    if isinstance(experiment, Attack):
-        words = sum(_QUERIES_PER_WORD * length**2 for length in lengths)
-    else:
-        words = sum(lengths) * getattr(experiment, "draws", 1)
-    return words * _operations_per_word(experiment.victim.model)
+def words_read(experiment: Experiment, text: Text) -> int:
+    """About how many words the model reads to make one text's record."""
+    length = len(text.text.split())
+    return length * (_QUERIES_PER_WORD * length if isinstance(experiment, Attack) else getattr(experiment, "draws", 1))
 
 
 @cache

@@ -17,11 +17,12 @@ from ..keys import check_count, check_name, digest
 from ..records import Log, Writer, read_logs
 from ..victims.store import weights
 from . import lineage
-from .estimate import announce
+from .estimate import announce, words_read
 from .pools import Cluster, Pool, Processes
 from .worker import Files, Task
 
 GPU_TEXTS_PER_TASK = 32
+_PROGRESS = "{percentage:3.0f}% |{bar:20}| {remaining} left  {desc}"
 _Key = TypeVar("_Key", bound=Hashable)
 
 
@@ -132,14 +133,19 @@ class Lab:
 
     def _measure(self, experiments: Sequence[Experiment], logs: Mapping[str, Log]) -> None:
         writers = {digest(each): Writer(self._folders[0], each, logs[digest(each)]) for each in experiments}
-        if not (total := sum(len(logs[digest(each)].missing(each.n)) for each in experiments)):
+        # Progress is counted in words, because an attack costs a hundred times as much as a prediction.
+        total = 0
+        for each in experiments:
+            texts = each.data.texts(each.n)
+            total += sum(words_read(each, texts[index]) for index in logs[digest(each)].missing(each.n))
+        if not total:
             return
         tasks = (task for experiment in experiments for task in self._tasks(experiment, logs))
-        with tqdm(total=total, unit="text", mininterval=5, smoothing=0.02, leave=False) as progress:
+        with tqdm(total=total, bar_format=_PROGRESS, mininterval=5, smoothing=0, leave=False) as progress:
             for task, (records, machine) in self._workers().results(tasks):
                 writers[digest(task.experiment)].add(records, machine)
-                progress.set_description(f"{task.experiment.victim.name} {task.experiment.name}", refresh=False)
-                progress.update(len(records))
+                progress.set_description_str(f"{task.experiment.victim.name} {task.experiment.name}", refresh=False)
+                progress.update(sum(words_read(task.experiment, case.text) for case in task.cases.values()))
 
     def _tasks(self, experiment: Experiment, logs: Mapping[str, Log]) -> Iterator[Task]:
         log, pool = logs[digest(experiment)], self._workers()

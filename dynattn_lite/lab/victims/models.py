@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import torch
 import transformers
 from transformers import AutoModel, AutoModelForSeq2SeqLM, AutoModelForSequenceClassification, AutoTokenizer
 
@@ -66,6 +67,19 @@ def skip_unread_tokens(model: Any) -> None:
     if model.config.model_type == "bert":
         last_projection = model.bert.encoder.layer[-1].attention.output
         last_projection.register_forward_pre_hook(lambda _module, inputs: tuple(each[:, :1] for each in inputs))
+
+
+def emulate_products(model: Any) -> None:
+    """Multiply half-precision numbers in float32 and round once, as hardware does.
+
+    Torch's own fallback for a CPU without such hardware does the same, seven times more slowly.
+    """
+    half = model.dtype
+    for module in model.modules():
+        if isinstance(module, torch.nn.Linear) and not model.config.is_encoder_decoder:  # T5 reads weights' dtypes
+            module.float()
+            module.register_forward_pre_hook(lambda _module, inputs: (inputs[0].float(),))
+            module.register_forward_hook(lambda _module, _inputs, output: output.to(half))
 
 
 def max_tokens(model: Any, tokenizer: Any) -> int:

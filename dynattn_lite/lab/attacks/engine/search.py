@@ -10,7 +10,7 @@ from typing import Any
 
 import textattack
 from textattack import attack_recipes, transformations
-from textattack.attack_results import SuccessfulAttackResult
+from textattack.goal_function_results import GoalFunctionResultStatus
 from textattack.shared import AttackedText
 
 from ...victims.service import Client
@@ -31,9 +31,10 @@ _TYPOS = ("WordSwapRandomCharacterInsertion", "WordSwapRandomCharacterDeletion",
 
 def search(recipe: Recipe, client: Client, text: str, truth: int | str, lexicon: Path | None) -> dict[str, Any]:
     """Attack a text whose true label, or whose reference output, is `truth`."""
-    attacked = AttackedText(text)
-    result = build(recipe, client, attacked.num_words, lexicon).attack(attacked, truth)
-    last = result.perturbed_result
+    attacked = AttackedText(text.replace(AttackedText.SPLIT_TOKEN, AttackedText.SPLIT_TOKEN.lower()))  # or it crashes
+    attack = build(recipe, client, attacked.num_words, lexicon)
+    # `attack.attack` does the same, and then throws away the steps that led to its text.
+    last = attack.search_method(attack.goal_function.init_attack_example(attacked, truth)[0])
     record = {
         "queries": client.queries,
         "words": attacked.num_words,
@@ -41,7 +42,7 @@ def search(recipe: Recipe, client: Client, text: str, truth: int | str, lexicon:
     }
     if client.service.generates:
         return record | {"outcome": "minimised", "bleu": round(1 - last.score, 4)}
-    outcome = "success" if isinstance(result, SuccessfulAttackResult) else "failure"
+    outcome = "success" if last.goal_status == GoalFunctionResultStatus.SUCCEEDED else "failure"
     return record | {"outcome": outcome, "confidence": round(float(last.raw_output.max()), 4)}
 
 

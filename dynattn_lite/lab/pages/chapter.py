@@ -1,0 +1,54 @@
+"""A chapter's common parameters, turned into its profile and its lab."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import pandas as pd
+import transformers
+
+from .. import scorecard
+from ..profiles import Profile
+from ..runner import Lab
+from ..victims import Victim
+from .display import say, table
+from .plots import use_style
+
+
+class Chapter:
+    def __init__(
+        self, name: str, profile: str, out: str = "", jobs: int = 0, scheduler: str = "", fresh: bool = False
+    ) -> None:
+        self.name, self.profile = name, Profile.named(profile)
+        self.lab = Lab(out or Path("runs", profile), jobs=jobs, scheduler=scheduler, fresh=fresh or profile == "smoke")
+        use_style()
+        transformers.logging.disable_progress_bar()
+        warnings.filterwarnings("ignore", "Support for Transformers <", FutureWarning)  # peft; TextAttack needs 4
+        if profile == "smoke":
+            say("*This is a smoke run. It uses a few sample sentences for every corpus, so its figures mean little.*")
+
+    def describe(self, victim: Victim, records: pd.DataFrame) -> str:
+        """Which model answered, and on what."""
+        made_by, devices = records.attrs["made_by"], ", ".join(records.attrs["devices"])
+        return f"`{Path(victim.model).name}` in {made_by['precision']} on {devices}"
+
+    def score(self, claims: Sequence[scorecard.Claim]) -> None:
+        """Show the chapter's claims, and keep them for the scorecard."""
+        scorecard.save(claims, self.lab.out / "claims" / f"{self.name}.csv")
+        rows = [(c.ref, c.claim, replace(c.ours, value=c.paper, n=1).short, c.ours, c.verdict) for c in claims]
+        table(
+            pd.DataFrame(rows, columns=["paper", "claim", "the paper's", "ours", "verdict"]).set_index(
+                ["paper", "claim"]
+            )
+        )
+
+
+def names(value: str | Iterable[str]) -> list[str]:
+    """A list parameter, which the command line gives as words with commas between."""
+    found = [name.strip() for name in (value.split(",") if isinstance(value, str) else value) if name.strip()]
+    if not found:
+        raise ValueError("a list parameter needs at least one name")
+    return found

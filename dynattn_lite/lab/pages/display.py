@@ -1,0 +1,78 @@
+"""Sentences, tables and marked-up texts for a page. Every text is escaped."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from difflib import SequenceMatcher
+from html import escape
+from typing import Any
+
+import pandas as pd
+from IPython.display import HTML, Markdown, display
+
+from ..metrics import Estimate
+
+_MARK = "background:#f6c26b;color:#000;border-radius:3px;padding:0 2px"
+
+
+class Markup(str):
+    """HTML that this module has escaped already."""
+
+
+def say(sentence: str) -> None:
+    """Show prose that was built from results. It is Markdown, so put no corpus text in it."""
+    display(Markdown(sentence))
+
+
+def table(frame: pd.DataFrame, n: bool = True) -> None:
+    """Show a table, with each estimate's 95% interval, and its n, under its value."""
+    styled = frame.style.format(lambda value: _cell(value, n))
+    styled = styled.format_index(_plain, axis=0).format_index(_plain, axis=1)
+    styled = styled.format_index_names(_plain, axis=0).format_index_names(_plain, axis=1)
+    cells: Any = [{"selector": "th, td", "props": "text-align:left; vertical-align:top; padding:3px 9px"}]
+    html = styled.set_uuid("results").set_table_styles(cells).to_html()
+    html = re.sub(r' (id="T_results_[^"]*"|class="[^"]*") ?', " ", html)
+    # The class keeps MathJax from reading a text's dollar signs as mathematics.
+    display(_Html(f'<div class="tex2jax_ignore mathjax_ignore" style="overflow-x:auto">{html}</div>'))
+
+
+def changes(before: str, after: str) -> Markup:
+    """The new text, with each changed word marked and the old one struck out before it."""
+    old, new = (re.findall(r"\s+|[^\s.,:;!?()\"]+|.", text) for text in (before, after))
+    parts = []
+    for kind, a, b, c, d in SequenceMatcher(None, old, new, autojunk=False).get_opcodes():
+        was, now = escape("".join(old[a:b])), escape("".join(new[c:d]))
+        parts.append(
+            now if kind == "equal" else f'<del style="opacity:.6">{was}</del> <mark style="{_MARK}">{now}</mark>'
+        )
+    return Markup("".join(parts))
+
+
+def tokens(rows: Mapping[str, Sequence[bool]], pieces: Sequence[str]) -> None:
+    """Show a text's tokens once for each row, with that row's chosen ones marked."""
+
+    def marked(chosen: Sequence[bool]) -> Markup:
+        pairs = zip(map(escape, pieces), chosen, strict=True)
+        return Markup(" ".join(f'<mark style="{_MARK}">{piece}</mark>' if on else piece for piece, on in pairs))
+
+    table(pd.DataFrame({"tokens": pd.Series({name: marked(chosen) for name, chosen in rows.items()}, dtype=object)}))
+
+
+class _Html(HTML):
+    def __repr__(self) -> str:
+        return "(a table)"
+
+
+def _plain(value: Any) -> str:
+    return escape(str(value))
+
+
+def _cell(value: Any, n: bool) -> str:
+    if isinstance(value, Markup):
+        return value
+    if isinstance(value, Estimate):
+        detail = value.interval + (f", n={value.n}" if n else "")
+        small = f'<br><small style="opacity:.7;white-space:nowrap">{detail}</small>' if value.n else ""
+        return f'<span style="white-space:nowrap">{value.short}</span>{small}'
+    return "" if pd.isna(value) else _plain(value)

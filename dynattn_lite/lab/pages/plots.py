@@ -1,0 +1,79 @@
+"""One figure style, and the two kinds of figure that most chapters need."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import seaborn as sns
+from matplotlib.ticker import PercentFormatter
+
+from ..metrics import Estimate
+
+# Okabe and Ito's colours, which stay apart under colour blindness.
+COLOURS = {
+    "none": "#999999",
+    "dynamic attention": "#0072B2",
+    "tuned": "#56B4E9",
+    "dropout": "#E69F00",
+    "fusion": "#009E73",
+}
+_OTHERS = ["#CC79A7", "#D55E00", "#999999", "#F0E442"]
+
+
+def use_style() -> None:
+    layout = {"figure.dpi": 110, "figure.constrained_layout.use": True, "legend.frameon": False}
+    sns.set_theme(style="ticks", font_scale=0.9, rc=layout | {"axes.spines.top": False, "axes.spines.right": False})
+
+
+def bars(
+    ours: pd.DataFrame, paper: pd.DataFrame | None = None, *, label: str, ax: Any = None, legend: bool = True
+) -> None:
+    """A group of bars per row and a colour per column, with 95% intervals. Diamonds are the paper's values."""
+    ax = ax or plt.subplots(figsize=(7, 3.3))[1]
+    width = 0.8 / len(ours.columns)
+    for place, (name, colour) in enumerate(_colours(ours.columns).items()):
+        x = np.arange(len(ours)) - 0.4 + width * (place + 0.5)
+        value, low, high = _parts(ours[name])
+        ax.bar(x, value, width * 0.92, color=colour, label=name)
+        ax.vlines(x, low, high, color="#222", linewidth=1)
+        if paper is not None and name in paper:
+            ax.plot(
+                x + width / 4, paper[name].reindex(ours.index), "D", color="black", mfc="white", ms=5, clip_on=False
+            )
+    if paper is not None:
+        ax.plot([], [], "D", color="black", mfc="white", ms=5, label="the paper's value")
+    ax.set_xticks(range(len(ours)), ours.index)
+    _finish(ax, label, ours.iloc[0, 0], legend)
+
+
+def curves(ours: pd.DataFrame, *, label: str, ax: Any = None, legend: bool = True) -> None:
+    """A line per column over the index, with its 95% band."""
+    ax = ax or plt.subplots(figsize=(7, 3.3))[1]
+    for name, colour in _colours(ours.columns).items():
+        value, low, high = _parts(ours[name])
+        ax.plot(ours.index, value, color=colour, label=name)
+        ax.fill_between(ours.index, low, high, color=colour, alpha=0.15, linewidth=0)
+    ax.set_xlabel(ours.index.name)
+    _finish(ax, label, ours.iloc[0, 0], legend)
+
+
+def _colours(names: pd.Index) -> Mapping[str, str]:
+    return {name: COLOURS.get(name, _OTHERS[i % len(_OTHERS)]) for i, name in enumerate(names)}
+
+
+def _parts(estimates: pd.Series) -> np.ndarray:
+    return np.array([(each.value, each.low, each.high) for each in estimates]).T
+
+
+def _finish(ax: Any, label: str, example: Estimate, legend: bool) -> None:
+    ax.set_ylabel(label)
+    ax.set_ylim(0, 1.02 if example.unit == "%" else None)
+    if example.unit == "%":
+        ax.yaxis.set_major_formatter(PercentFormatter(1))
+    if legend:
+        handles, labels = ax.get_legend_handles_labels()
+        ax.figure.legend(handles, labels, loc="outside upper center", ncols=6, columnspacing=1.2, handletextpad=0.5)

@@ -1,0 +1,58 @@
+"""The paper's claims beside our measurements, judged by one rule."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+import pandas as pd
+
+from . import paths
+from .metrics import Estimate
+
+COLUMNS = ["ref", "claim", "paper", "ours", "low", "high", "n", "verdict"]
+
+
+class Claim(NamedTuple):
+    """An effect that the paper reports. `null` is what would be measured if there were no effect."""
+
+    ref: str
+    claim: str
+    paper: float
+    ours: Estimate
+    null: float = 0.0
+
+    @property
+    def verdict(self) -> str:
+        if math.isnan(self.ours.low):
+            return "inconclusive"
+        sign = math.copysign(1, self.paper - self.null)
+        least, most = sorted(sign * (bound - self.null) for bound in (self.ours.low, self.ours.high))
+        as_large = most >= abs(self.paper - self.null)
+        if least > 0:
+            return "reproduced" if as_large else "partly"
+        return "inconclusive" if as_large else "not reproduced"
+
+
+def paper_table(name: str) -> pd.DataFrame:
+    """One of the paper's tables, such as ``table_iv``, with rates as fractions."""
+    return pd.read_csv(paths.bundled("data", "paper", f"{name}.csv"))
+
+
+def save(claims: Iterable[Claim], path: Path) -> None:
+    rows = [(c.ref, c.claim, c.paper, c.ours.value, c.ours.low, c.ours.high, c.ours.n, c.verdict) for c in claims]
+    path.parent.mkdir(parents=True, exist_ok=True)
+    pd.DataFrame(rows, columns=COLUMNS).round(4).to_csv(path, index=False)
+
+
+def merge(files: Iterable[Path], scorecard: Path) -> None:
+    """Replace the scorecard's rows for every table or figure that the files speak of."""
+    if not (tables := [pd.read_csv(file) for file in files]):
+        return
+    rows = pd.concat(tables)
+    if scorecard.exists():
+        old = pd.read_csv(scorecard)
+        rows = pd.concat([old[~old["ref"].isin(rows["ref"])], rows])
+    rows.sort_values("ref", kind="stable").to_csv(scorecard, index=False)

@@ -1,0 +1,91 @@
+"""`dynattn run` and `dynattn publish`, on a checkout of two small chapters."""
+
+import nbformat
+import pytest
+
+from dynattn_lite.lab import paths
+from dynattn_lite.lab.cli import main
+
+CHAPTERS = {
+    "01_sums": [
+        'profile = "book"\nout = ""\nbeta = 0.0',
+        "import sys, pathlib\nprint('progress', file=sys.stderr)\nprint(repr(beta), profile)\n1 / (beta != 9)",
+        """file = pathlib.Path(out, 'records/victim/a.jsonl')
+file.parent.mkdir(parents=True, exist_ok=True)
+file.write_text('{"format":1,"index":0}\\n{"format":1,"ind');""",
+    ],
+    "02_other_topic": ['profile = "book"', "print('second')"],
+}
+
+
+@pytest.fixture
+def checkout(tmp_path, monkeypatch):
+    (tmp_path / "notebooks").mkdir()
+    (tmp_path / "pyproject.toml").touch()
+    for name, sources in CHAPTERS.items():
+        cells = [nbformat.v4.new_code_cell(source) for source in sources]
+        cells[0].metadata["tags"] = ["parameters"]
+        kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3", "language": "python"}}
+        nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata=kernel), tmp_path / "notebooks" / f"{name}.ipynb")
+    monkeypatch.setattr(paths, "bundled", tmp_path.joinpath)
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+def committed(checkout):
+    return {path: path.read_bytes() for folder in ("notebooks", "data") for path in (checkout / folder).rglob("*.*")}
+
+
+def printed(path):
+    return "".join(o.get("text", "") for cell in nbformat.read(path, 4).cells for o in cell.outputs)
+
+
+def test_a_parameter_reaches_the_chapters_that_have_it(checkout, capfd):
+    before = committed(checkout)
+    assert main(["run", "--profile", "smoke", "-p", "beta", "(0.1, 0.2)"]) == 0
+    assert printed(checkout / "runs/smoke/notebooks/01_sums.ipynb") == "[0.1, 0.2] smoke\n"
+    terminal = capfd.readouterr()
+    assert "[2/2] 02_other_topic" in terminal.out
+    assert "progress" in terminal.err
+    assert committed(checkout) == before
+
+
+@pytest.mark.parametrize(
+    ("arguments", "hint"),
+    [
+        (["run", "-p", "bta", "1"], "Did you mean 'beta'"),
+        (["run", "1", "other_topik"], "Did you mean '02_other_topic'"),
+        (["run", "2", "-p", "beta", "1"], "unknown parameter 'beta'"),
+        (["run", "--out", "."], "would overwrite"),
+        (["publish"], "no successful run"),
+    ],
+)
+def test_a_mistake_fails_before_anything_runs(checkout, capfd, arguments, hint):
+    before = committed(checkout)
+    assert main(arguments) == 1
+    assert hint in capfd.readouterr().err
+    assert not (checkout / "runs").exists()
+    assert committed(checkout) == before
+
+
+def test_a_failed_cell_names_its_chapter_and_cannot_be_published(checkout, capfd):
+    before = committed(checkout)
+    assert main(["run", "sums"]) == 0
+    assert main(["run", "-p", "beta", "9"]) == 1
+    assert "chapter 01_sums failed in cell 3: ZeroDivisionError" in capfd.readouterr().err
+    assert main(["publish", "sums"]) == 1
+    assert committed(checkout) == before
+
+
+def test_publishing(checkout, capfd):
+    assert main(["run", "1", "-p", "beta", "0.5"]) == 0
+    assert main(["publish", "1"]) == 1
+    assert "its own parameters" in capfd.readouterr().err
+    assert main(["run", "1"]) == main(["publish", "1"]) == main(["publish", "1"]) == 0
+    chapter = checkout / "notebooks/01_sums.ipynb"
+    assert printed(chapter) == "0.0 book\n"
+    assert str(checkout) not in chapter.read_text()
+    assert (checkout / "data/results/victim/a.jsonl").read_text() == '{"format":1,"index":0}\n'
+    chapter.write_text(chapter.read_text().replace("beta = 0.0", "beta = 0.1"))
+    assert main(["publish", "1"]) == 1
+    assert "edited since" in capfd.readouterr().err

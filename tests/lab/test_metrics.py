@@ -1,0 +1,111 @@
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+from dynattn_lite.lab import Estimate, metrics
+from dynattn_lite.lab.scorecard import Claim
+
+ATTACK = pd.DataFrame(
+    {
+        "text": list("abcde"),
+        "outcome": ["success", "success", "failure", "skipped", "success"],
+        "queries": [10, 20, 90, 0, 30],
+    }
+)
+REPLAY = ATTACK[["text", "outcome"]].assign(
+    label=[1, 0, 1, 1, 1],
+    predicted=[[0, 0, 0, 0], [0, 0, 0, 1], [1, 1, 1, 1], [0, 0, 1, 1], [1, 1, 1, 1]],
+    p_true=[[0.1] * 4, [0.8, 0.8, 0.8, 0.4], [0.9] * 4, [0.2, 0.2, 0.7, 0.7], [0.7] * 4],
+)
+
+
+@pytest.mark.parametrize(
+    ("estimate", "value", "n"),
+    [
+        (metrics.attack_success(ATTACK), 3 / 4, 4),
+        (metrics.queries(ATTACK), 37.5, 4),
+        (metrics.queries(ATTACK, successes_only=True), 20, 3),
+        (metrics.accuracy(REPLAY), (0 + 0.75 + 1 + 0.5 + 1) / 5, 5),
+        (metrics.transfer_success(REPLAY), (1 + 0.25 + 0) / 3, 3),
+        (metrics.resubmission_success(REPLAY, 3), 1 / 3, 3),
+        (metrics.resubmission_success(REPLAY, 4), 2 / 3, 3),
+        (metrics.spread(REPLAY), 0.2 / 3, 3),
+        (metrics.bleu(ATTACK.assign(bleu=[[1, 0], [1, 1], [0, 0], [0.5, 0.5], [0.5, 0.5]])), 0.5, 5),
+    ],
+)
+def test_values_and_denominators_worked_out_on_paper(estimate, value, n):
+    assert (estimate.value, estimate.n) == (pytest.approx(value), n)
+    assert estimate.low <= estimate.value <= estimate.high
+
+
+@given(st.integers(0, 60), st.integers(1, 60))
+def test_the_interval_of_a_share_is_wilsons(wins, losses):
+    ours = metrics.share([1] * wins + [0] * losses)
+    assert (ours.low, ours.high) == pytest.approx(
+        stats.binomtest(wins, wins + losses).proportion_ci(method="wilson"), abs=1e-6
+    )
+
+
+def test_the_interval_of_a_mean_agrees_with_students():
+    values = np.random.default_rng(0).normal(100, 20, 300)
+    ours = metrics.mean(values)
+    assert (ours.low, ours.high) == pytest.approx(stats.ttest_1samp(values, 0).confidence_interval(), abs=0.25)
+
+
+def test_repeating_a_draw_adds_no_confidence():
+    once, often = (
+        metrics.accuracy(REPLAY.assign(predicted=REPLAY.predicted.map(lambda p, k=k: p[:1] * k))) for k in (1, 100)
+    )
+    assert once == often
+
+
+def test_a_difference_is_paired():
+    base = np.arange(200) % 2
+    one, other = metrics.share(base), metrics.share(np.where(np.arange(200) < 20, 0, base))
+    assert one.low < other.high  # apart, they cannot be told from each other
+    difference = one - other
+    assert difference.value == pytest.approx(0.05)
+    assert 0.01 < difference.low < difference.high < 0.09
+    assert (one - one).low < 0 < (one - one).high
+    with pytest.raises(ValueError, match="same texts"):
+        one - metrics.share(base[:100])
+
+
+def test_no_data_is_not_zero():
+    skipped = pd.DataFrame({"text": ["a"], "label": [0], "outcome": ["skipped"], "queries": [0]})
+    for measure in (
+        metrics.attack_success,
+        metrics.queries,
+        metrics.transfer_success,
+        metrics.resubmission_success,
+        metrics.spread,
+    ):
+        assert str(measure(skipped)) == str(measure(skipped) - measure(skipped)) == "no data"
+        assert np.isnan(measure(skipped).value)
+
+
+def test_records_that_cannot_answer_are_refused():
+    with pytest.raises(ValueError, match="4 draws"):
+        metrics.resubmission_success(REPLAY, 10)
+    with pytest.raises(ValueError, match="every text"):
+        metrics.accuracy(ATTACK)
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "verdict"),
+    [
+        (0.1, 0.4, "reproduced"),
+        (0.5, 0.6, "reproduced"),
+        (0.1, 0.2, "partly"),
+        (-0.1, 0.4, "inconclusive"),
+        (-0.1, 0.2, "not reproduced"),
+        (-0.3, -0.1, "not reproduced"),
+        (np.nan, np.nan, "inconclusive"),
+    ],
+)
+def test_the_verdict_rule_in_both_directions(low, high, verdict):
+    assert Claim("", "", 0.3, Estimate(0, low, high, 9)).verdict == verdict
+    assert Claim("", "", 0.7, Estimate(0, 1 - high, 1 - low, 9), null=1).verdict == verdict

@@ -1,0 +1,71 @@
+import json
+import re
+
+import nbformat
+import pandas as pd
+import pytest
+
+from dynattn_lite.lab import Attack, chain, paths
+from dynattn_lite.lab.keys import digest
+from dynattn_lite.lab.pages import display
+from dynattn_lite.lab.probes import AttentiveTokens, SwappedAttention
+
+HOSTILE = '<script>alert("x")</script> & <b>'
+
+
+def test_markup_in_a_text_stays_text(monkeypatch):
+    shown = []
+    monkeypatch.setattr(display, "display", shown.append)
+    frame = pd.DataFrame(
+        {HOSTILE: [HOSTILE, display.changes(HOSTILE, f"{HOSTILE} <img>")]}, [HOSTILE, "b"], dtype=object
+    )
+    display.table(frame.rename_axis(index=HOSTILE, columns=HOSTILE))
+    display.tokens({HOSTILE: [True, False]}, [HOSTILE, HOSTILE])
+    for page in shown:
+        assert not re.search("<script|<b>|<img", page.data)
+        assert "&lt;script&gt;" in page.data
+        assert "<mark" in page.data
+
+
+@pytest.mark.parametrize("path", chain.chapters(), ids=lambda path: path.stem)
+def test_committed_chapters_are_executed_and_clean(path):
+    cells = [cell for cell in nbformat.read(path, 4).cells if cell.cell_type == "code"]
+    assert all(cell.execution_count for cell in cells)
+    assert [cell.metadata.get("tags", [""])[0] for cell in cells].count("parameters") == 1
+    for cell in cells:
+        assert {output.output_type for output in cell.outputs} <= {"display_data"}
+        if any("image/png" in output.data for output in cell.outputs):
+            assert cell.metadata["mystnb"]["image"]["alt"]
+
+
+def test_every_published_record_is_still_found_by_its_key():
+    """The keys are the format: if one changed, a release's records would be orphaned."""
+    import dynattn_lite
+    from dynattn_lite import lab
+    from dynattn_lite.lab import probes
+
+    def rebuild(value):
+        if isinstance(value, dict):
+            kind = next(getattr(m, value["kind"]) for m in (lab, dynattn_lite, probes) if hasattr(m, value["kind"]))
+            fields = {name: rebuild(each) for name, each in value.items() if name != "kind"}
+            return kind(**fields | ({"n": 1} if value["kind"] in ("Attack", "Predict") else {}))
+        return tuple(map(rebuild, value)) if isinstance(value, list) else value
+
+    files = list(paths.bundled("data", "results").glob("*/*.jsonl"))
+    assert files
+    for file in files:
+        run, *records = map(json.loads, file.read_text().splitlines())
+        assert f"-{digest(rebuild(run['experiment']))}-" in file.name
+        assert records
+
+
+def test_probes_read_only_successful_and_aligned_texts(victim, sample, lab):
+    attack = Attack(victim, sample, "pwws", n=40)
+    records = lab.run(
+        {"attack": attack, "swapped": SwappedAttention(attack), "tokens": AttentiveTokens(attack, layers=2)}
+    )
+    succeeded = records["attack"].outcome == "success"
+    assert records["tokens"].p_adversarial.notna().equals(succeeded.rename("p_adversarial"))
+    swapped = records["swapped"][succeeded]
+    assert set(swapped.aligned) == {True, False}
+    assert (swapped.benign.notna() == swapped.aligned).all()

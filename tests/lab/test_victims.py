@@ -1,0 +1,151 @@
+from dataclasses import replace
+
+import pytest
+import tiny
+import torch
+import transformers
+
+from dynattn_lite.lab import Data, Predict, Victim, load_victim, metrics
+from dynattn_lite.lab.keys import fingerprint
+from dynattn_lite.lab.victims import models, store
+from dynattn_lite.lab.victims.service import Client, Service
+from dynattn_lite.lab.victims.train import train
+
+
+def test_training_learns(victim, lab):
+    assert metrics.accuracy(lab.run(Predict(victim, Data("sample", "train"), n=200))).low > 0.8
+
+
+@pytest.mark.parametrize("tuning", ["fine", "prefix", "prompt", "head"])
+def test_a_victim_is_seeded_cached_and_saved_whole(victim, tuning, tmp_path, monkeypatch):
+    victim = replace(victim, tuning=tuning, epochs=1, train_texts=48)
+    state = torch.get_rng_state()
+    trained, tokenizer = train(victim)
+    assert torch.equal(torch.get_rng_state(), state)
+    batch = tokenizer(["a good film", "dull"], padding=True, return_tensors="pt")
+    loaded, _ = load_victim(victim)
+    torch.testing.assert_close(loaded.cpu()(**batch).logits, trained(**batch).logits)
+
+    first = fingerprint(store.weights(victim))
+    assert fingerprint(store.weights(replace(victim, seed=1))) != first
+    with monkeypatch.context() as patch:
+        patch.setattr(store, "train", None)
+        assert fingerprint(store.weights(victim)) == first
+    monkeypatch.setenv("DYNATTN_CACHE_DIR", str(tmp_path))
+    assert fingerprint(store.weights(victim)) == first
+
+
+@pytest.mark.parametrize("tuning", ["prefix", "prompt"])
+def test_virtual_tokens_learn_and_the_backbone_does_not(victim, tuning):
+    idle, busy = (
+        train(replace(victim, tuning=tuning, epochs=1, train_texts=64, learning_rate=r))[0] for r in (0.0, 0.01)
+    )
+    moved = {
+        name for (name, a), b in zip(idle.named_parameters(), busy.parameters(), strict=True) if not torch.equal(a, b)
+    }
+    assert any("prompt_encoder" in name for name in moved)
+    assert all("prompt_encoder" in name or "classifier" in name for name in moved)
+
+
+def test_models_that_cannot_be_victims_are_refused(small_bert, tmp_path):
+    with pytest.raises(ValueError, match="no trained classifier head"):
+        load_victim(Victim(small_bert))
+    tiny.model("gpt2").save_pretrained(tmp_path / "gpt")
+    tiny.tokenizer().save_pretrained(tmp_path / "gpt")
+    with pytest.raises(ValueError, match="needs a BERT"):
+        load_victim(Victim(tmp_path / "gpt", Data("sample"), "prompt"))
+    tiny.model().save_pretrained(tmp_path / "pickled", safe_serialization=False)
+    with pytest.raises(OSError, match="safetensors"):
+        load_victim(Victim(tmp_path / "pickled"))
+
+
+TEXTS = [tiny.text(n, seed=n) for n in (30, 0, 12, 25, 3, 14, 29, 13)]
+
+
+@pytest.mark.parametrize("kind", ["bert", "gpt2"])
+def test_sorted_batches_answer_as_single_texts_do(kind):
+    net = tiny.model(kind)
+    service = Service(net, tiny.tokenizer())
+    service.batch_tokens = 70
+    alone = [tiny.logits(net, tiny.tokenizer()(text, return_tensors="pt"))[0] for text in TEXTS]
+    tiny.assert_close(torch.stack(service.ask(TEXTS)), torch.stack(alone))
+
+
+def test_a_text_beyond_the_models_length_is_cut():
+    assert Service(tiny.model(max_position_embeddings=16), tiny.tokenizer()).ask([tiny.text(100)])[0].isfinite().all()
+
+
+def test_skipping_unread_tokens_changes_no_logit():
+    net, inputs = tiny.model(), tiny.batch(20, 9)
+    stock = tiny.logits(net, inputs)
+    models.skip_unread_tokens(net)
+    assert net.bert(**inputs).last_hidden_state.shape[1] == 1
+    tiny.assert_close(tiny.logits(net, inputs), stock)
+
+
+def test_emulated_products_round_as_bfloat16_does():
+    net, x = tiny.model().bfloat16(), torch.randn(200, 32, generator=torch.Generator().manual_seed(0)).bfloat16()
+    layer = net.bert.encoder.layer[0].intermediate.dense
+    expected = layer(x)
+    models.emulate_products(net)
+    assert (layer(x) == expected).float().mean() > 0.99
+    assert tiny.logits(net, tiny.batch(9)).dtype == net.dtype == torch.bfloat16
+
+
+def test_running_out_of_memory_halves_the_batch():
+    net, sizes = tiny.model(), []
+    service = Service(net, tiny.tokenizer())
+    texts, seeds = [tiny.text(20, seed) for seed in range(16)], range(16)
+
+    def limit(_module, _args, kwargs):
+        sizes.append(len(kwargs["input_ids"]))
+        if sizes[-1] > most:
+            raise torch.OutOfMemoryError
+
+    with service.defended(tiny.DEFENCES["fusion"]):
+        expected = service.ask(texts, seeds)
+        net.register_forward_pre_hook(limit, with_kwargs=True)
+        most = 5
+        tiny.assert_close(service.ask(texts, seeds), expected)
+        assert sizes == [16, 8, 4, 4, 4, 4]
+        most = 0
+        with pytest.raises(torch.OutOfMemoryError):
+            service.ask(texts, seeds)
+
+
+@pytest.mark.parametrize(
+    "device", ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]
+)
+def test_texts_share_batches_without_sharing_draws(device):
+    net, sizes = tiny.model().to(device), []
+    net.register_forward_pre_hook(lambda _m, _a, kwargs: sizes.append(len(kwargs["input_ids"])), with_kwargs=True)
+    service = Service(net, tiny.tokenizer())
+
+    def search(i):
+        client = Client(service, seed=i)
+        return torch.stack([client([tiny.text(20, i)] * 2)[1] for _ in range(i + 1)])
+
+    with service.defended(tiny.DEFENCES["fusion"]):
+        service.fills_batches = False
+        apart = service.for_each(search, range(4))
+        service.fills_batches, sizes[:] = True, []
+        tiny.assert_close(service.for_each(search, range(4)), apart)
+        assert sizes == [8, 6, 4, 2]
+        with pytest.raises(ZeroDivisionError):
+            service.for_each(lambda i: search(3) / (1 / i), range(4))
+
+
+def test_a_generators_output_ignores_its_neighbours():
+    service = Service(tiny.model("bart"), tiny.tokenizer(), task="w1 ")
+    with service.defended(tiny.DEFENCES["fusion"]):
+        together = service.ask(TEXTS, range(len(TEXTS)))
+        assert together == [service.ask([text], [seed])[0] for seed, text in enumerate(TEXTS)]
+    assert len(set(together)) > 1
+
+
+def test_t5_translates():
+    model, tokenizer = load_victim(Victim("google-t5/t5-small", task="translate English to German: "))
+    assert isinstance(model, transformers.T5ForConditionalGeneration)
+    assert Service(model, tokenizer, "translate English to German: ").ask(["The house is small."]) == [
+        "Das Haus ist klein."
+    ]
