@@ -73,7 +73,9 @@ class Profile:
             tuning, (epochs, rate) = "fine", _GPT
         else:
             epochs, rate = _LARGER_MODELS if tuning == "fine" and model != MINILM else _RECIPES[tuning]
-        if self.corpus or (tuning == "fine" and data in ("twitter", "enron")):  # easy, and over twice Amazon's size
+        if self.corpus:  # a smoke run's fine-tuned victim must be confident enough to attack
+            epochs = 3 if tuning == "fine" and model == MINILM else 1
+        elif tuning == "fine" and data in ("twitter", "enron"):  # easy, and over twice Amazon's size
             epochs = 1
         return Victim(model, self.data(data), tuning, epochs, rate, self.train_texts, seed=seed)
 

@@ -69,7 +69,7 @@ def candidates(attack, word, text=SENTENCE):
 
 
 def test_pwws_gives_the_stock_recipes_texts(lab, sample, nltk_data):
-    victim = replace(Profile.named("smoke").victim("amazon"), epochs=3)
+    victim = Profile.named("smoke").victim("amazon")
     ours = lab.run(Attack(victim, sample, Recipe("pwws", max_changed=1), n=40))
     ours = ours[ours.outcome != "skipped"].head(20)
     model, tokenizer = load_victim(victim)
@@ -256,7 +256,7 @@ def test_odd_texts_do_not_stop_a_run(name, text, service):
     assert record["queries"] >= 1
 
 
-@given(st.text("ab ѕ", max_size=8), st.text("ab ѕ", max_size=8))
+@given(st.text("ab é", max_size=8), st.text("ab é", max_size=8))
 def test_an_edit_rebuilds_the_text(before, after):
     assert apply_edits(before, [edit_between(before, after)]) == after
 

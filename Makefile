@@ -1,0 +1,45 @@
+PROFILE ?= book
+PYTHON ?= python3
+BIN := .venv/bin
+RUN := runs/$(PROFILE)
+SITE ?= .
+
+.PHONY: setup book test lint unit-tests newest-transformers smoke
+
+setup: .venv/.ready
+
+.venv/.ready: requirements.txt pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet -r requirements.txt
+	$(BIN)/pip install --quiet --no-deps --editable .
+	touch $@
+
+# The site is built from a copy, so the committed chapters stay as they are.
+book: setup
+	$(BIN)/dynattn run --profile $(PROFILE) --out $(RUN)
+	rm -rf $(RUN)/site $(SITE)/_build
+	mkdir -p $(RUN)/site/notebooks $(RUN)/site/data/results
+	cp -R _config.yml _toc.yml book $(RUN)/site
+	cp -R data/results/benchmarks $(RUN)/site/data/results
+	cp $(RUN)/notebooks/*.ipynb $(RUN)/site/notebooks
+	$(BIN)/jupyter-book build $(RUN)/site --path-output $(SITE) --warningiserror --quiet
+
+test: lint unit-tests newest-transformers smoke
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+unit-tests: setup
+	$(BIN)/pytest --quiet
+
+# TextAttack holds .venv to transformers 4, so the newest release is laid over it in a folder of its own.
+newest-transformers: setup
+	$(BIN)/pip install --quiet --upgrade --no-warn-conflicts --target .venv/newest "transformers>=5,<6"
+	PYTHONPATH=.venv/newest $(BIN)/python -c "import transformers as t; print(t.__version__); assert t.__version__[0] == '5'"
+	PYTHONPATH=.venv/newest $(BIN)/pytest --quiet tests/core
+
+smoke: setup
+	rm -rf runs/smoke
+	DYNATTN_CACHE_DIR=$(CURDIR)/runs/smoke/cache $(MAKE) book PROFILE=smoke SITE=runs/smoke

@@ -1,0 +1,29 @@
+format: jb-book
+root: book/index
+parts:
+  - caption: Start
+    chapters:
+      - file: notebooks/01_quick_start
+      - file: notebooks/02_the_method
+  - caption: The lab
+    chapters:
+      - file: notebooks/03_data_and_victims
+      - file: notebooks/04_how_attacks_work
+  - caption: The paper's intuition
+    chapters:
+      - file: notebooks/05_attention_under_attack
+      - file: notebooks/06_fragile_texts
+  - caption: The paper's evaluation
+    chapters:
+      - file: notebooks/07_three_threat_models
+      - file: notebooks/08_stability
+  - caption: Reference
+    chapters:
+      - file: book/defence
+      - file: book/running
+      - file: book/lab
+      - file: book/attacks
+      - file: book/metrics
+      - file: book/speed
+      - file: book/data
+      - file: book/differences

@@ -1,0 +1,99 @@
+"""PWWS in the lab against the same search through TextAttack's own wrapper, and where an attack's time goes.
+
+The victim is the SST-2 DistilBERT and the texts are the embedded sample's. Everything has one CPU thread.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+import torch
+from report import device_label, options, ratio, seconds, show
+
+from dynattn_lite.lab import Attack, Data, Recipe, Victim, hardware, load_victim, metrics
+from dynattn_lite.lab.attacks.engine import search
+from dynattn_lite.lab.data import Text, lexicons
+from dynattn_lite.lab.experiments import Case
+from dynattn_lite.lab.profiles import SST2
+from dynattn_lite.lab.runner import worker
+from dynattn_lite.lab.victims.service import Client, Service
+from dynattn_lite.lab.victims.store import weights
+
+VICTIM, SAMPLE = Victim(SST2), Data("sample")
+
+
+def ours(service: Service, name: str, text: Text) -> None:
+    recipe = Recipe(name)
+    Attack(VICTIM, SAMPLE, recipe, n=1).measure(service, [Case(text)], lexicons.find(str(recipe.lexicon)))
+
+
+def theirs(service: Service, model: Any, tokenizer: Any, text: Text) -> None:
+    import textattack
+
+    attack = search.build(Recipe("pwws"), Client(service, 0), len(text.text.split()), lexicons.find("wordnet"))
+    wrapper = textattack.models.wrappers.HuggingFaceModelWrapper(model, tokenizer)
+    goal = textattack.goal_functions.UntargetedClassification(wrapper, target_max_score=0.4)
+    checks = attack.constraints + attack.pre_transformation_constraints
+    textattack.Attack(goal, checks, attack.transformation, attack.search_method).attack(text.text, text.label)
+
+
+def padded_to_longest(tokenizer: Any) -> Any:
+    class Tight(type(tokenizer)):  # type: ignore[misc]
+        def __call__(self, *args: Any, **kwargs: Any) -> Any:
+            return super().__call__(*args, **kwargs | {"padding": "longest"})
+
+    return Tight.from_pretrained(tokenizer.name_or_path)
+
+
+def share_in_model(service: Service, name: str, texts: list[Text]) -> metrics.Estimate:
+    inside: list[float] = []
+    with (
+        service.model.register_forward_pre_hook(lambda *_: inside.append(-time.perf_counter())),
+        service.model.register_forward_hook(
+            lambda _m, _i, out: inside.append(out.logits.sum().item() * 0 + time.perf_counter())
+        ),
+    ):
+        shares = []
+        for text in [texts[0], *texts]:  # the first warms up
+            inside.clear()
+            total = seconds(partial(ours, service, name, text))
+            shares.append(sum(inside) / total)
+    return metrics.mean(shares[1:], "%")
+
+
+def main() -> None:
+    settings = options(__doc__, texts=12, padded=3)
+    torch.set_num_threads(1)
+    service = worker._service(weights(VICTIM), None, hardware.precision())
+    model, tokenizer = load_victim(VICTIM)
+    texts = [text for text in SAMPLE.texts(4 * settings.texts) if service.ask([text.text])[0].argmax() == text.label]
+    texts = texts[: settings.texts]
+    ours(service, "pwws", texts[0])
+
+    found = {}
+    rivals = {
+        "as it comes": (tokenizer, settings.padded),
+        "padded to the longest text": (padded_to_longest(tokenizer), settings.texts),
+    }
+    for rival, (its_tokenizer, count) in rivals.items():
+        pairs = [
+            (
+                seconds(partial(theirs, service, model, its_tokenizer, text)),
+                seconds(partial(ours, service, "pwws", text)),
+            )
+            for text in texts[:count]
+        ]
+        found[f"PWWS speed against TextAttack's wrapper, {rival}"] = ratio(*map(list, zip(*pairs, strict=True)))
+    for name in ("pwws", "textfooler", "textbugger", "a2t"):
+        if name == "pwws" or lexicons.local_file(str(Recipe(name).lexicon)):
+            found[f"{name}: time in the victim's forward passes"] = str(share_in_model(service, name, texts))
+    where = {"device": device_label(hardware.device().type), "precision": hardware.precision()}
+    rows: list[Mapping[str, object]] = [where | {"measure": name, "result": value} for name, value in found.items()]
+    show("attack_speed", rows, settings.save)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,48 @@
+"""The time of a defended forward pass over a stock one, on BERT-base with fused (SDPA) attention."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from itertools import product
+from typing import Any
+
+import torch
+from report import DEVICES, device_label, options, ratio, seconds, show
+from transformers import AutoModel, AutoTokenizer
+
+from dynattn_lite import DynamicAttention, defend
+from dynattn_lite.lab import hardware
+from dynattn_lite.lab.profiles import BERT_BASE
+
+
+@torch.inference_mode()
+def compare(model: Any, tokenizer: Any, texts: int, tokens: int, pairs: int) -> str:
+    ids = torch.randint(1000, 20000, (texts, tokens), device=model.device)
+    times: dict[bool, list[float]] = {True: [], False: []}
+    for pair in range(pairs + 1):
+        for defended in (pair % 2 == 0, pair % 2 == 1):  # taking turns to go first cancels drift
+            handle = defend(model, DynamicAttention(), tokenizer=tokenizer) if defended else None
+            times[defended].append(seconds(lambda: model(ids)))
+            if handle:
+                handle.remove()
+    return ratio(times[True][1:], times[False][1:])  # the first pair warms up
+
+
+def main() -> None:
+    settings = options(__doc__, pairs=30)
+    tokenizer = AutoTokenizer.from_pretrained(BERT_BASE)
+    rows: list[Mapping[str, object]] = []
+    for device, precision in product(DEVICES, ("float32", "bfloat16")):
+        model = AutoModel.from_pretrained(BERT_BASE, attn_implementation="sdpa")
+        model.to(device, hardware.PRECISIONS[precision])
+        emulated = device == "cpu" and precision == "bfloat16" and not torch.cpu._is_avx512_bf16_supported()
+        pairs = max(4, settings.pairs // 6) if emulated else settings.pairs
+        for texts, tokens in [(32, 128), (32, 512)] if device == "cuda" else [(1, 128), (1, 512)]:
+            row = {"device": device_label(device), "precision": precision + " (emulated)" * emulated}
+            time = compare(model, tokenizer, texts, tokens, pairs)
+            rows.append(row | {"batch": f"{texts} × {tokens} tokens", "defended / stock": time})
+    show("forward_time", rows, settings.save)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,52 @@
+"""What the benchmarks share: paired timings, and a table that is printed or saved."""
+
+from __future__ import annotations
+
+import argparse
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+
+from dynattn_lite.lab import hardware, metrics
+
+DEVICES = ["cpu", *(["cuda"] if torch.cuda.is_available() else [])]
+
+
+def options(description: str | None, **counts: int) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--save", action="store_true", help="replace the book's table")
+    for name, default in counts.items():
+        parser.add_argument(f"--{name}", type=int, default=default, help=f"default: {default}")
+    return parser.parse_args()
+
+
+def seconds(work: Callable[[], object]) -> float:
+    wait = torch.cuda.synchronize if torch.cuda.is_available() else lambda: None
+    wait()
+    start = time.perf_counter()
+    work()
+    wait()
+    return time.perf_counter() - start
+
+
+def ratio(over: list[float], under: list[float]) -> str:
+    """The geometric mean of paired ratios, with its 95% interval."""
+    logs = metrics.mean(np.log(over) - np.log(under))
+    return f"{np.exp(logs.value):.2f}× ({np.exp(logs.low):.2f}–{np.exp(logs.high):.2f}, n={logs.n})"
+
+
+def device_label(device: str) -> str:
+    return hardware.device_name() if device == hardware.device().type else "CPU"
+
+
+def show(name: str, rows: list[Mapping[str, object]], save: bool) -> None:
+    table = pd.DataFrame(rows)
+    print(table.to_string(index=False))
+    if save:
+        path = Path(__file__).parents[1] / "data" / "results" / "benchmarks" / f"{name}.csv"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        table.to_csv(path, index=False)
