@@ -24,7 +24,7 @@ from transformers import PreTrainedModel
 
 from . import rectify
 from .defences import DefensiveDropout, DynamicAttention
-from .draws import KeySource, mix
+from .draws import KeySource, mix, uniform
 from .dropout import Dropper
 from .layer import Layer, Recording
 from .sdpa import Attention
@@ -186,8 +186,9 @@ class Pass(TorchFunctionMode):
         if lead.attention or lead.dropout:
             keys = lead.source.keys(len(present), present.device)
             if lead.attention:
-                self.bounds = rectify.rank_bounds(lead.attention, self.positions.text.sum(1))
-                self.layer_keys = mix(keys, torch.arange(backbone.depth, device=keys.device)[:, None])
+                first, low, high = rectify.rank_bounds(lead.attention, self.positions.text.sum(1))
+                m = uniform(mix(keys, torch.arange(backbone.depth, device=keys.device)[:, None]), low, high)
+                self.ranks = rectify.ranks_to_weaken(first, m, present.shape[1]).unbind()
             if lead.dropout:
                 self.dropper = Dropper(lead.dropout.rate, keys, present)
 
@@ -196,7 +197,7 @@ class Pass(TorchFunctionMode):
         self.layers_run += 1
         layer = Layer(self.positions, causal=self.backbone.causal)
         if index in lead.layers:
-            layer.defence, layer.bounds, layer.keys = lead.attention, self.bounds, self.layer_keys[index]
+            layer.defence, layer.ranks = lead.attention, self.ranks[index]
         for edits in self.edits:
             layer.replacement = edits.replacements.get(index, layer.replacement)
             layer.recordings += [edits.recording] if edits.recording else []
@@ -256,8 +257,7 @@ def _moved(layer: Layer, device: torch.device) -> Layer:
     """Follow a model whose layers are spread over several devices."""
     if layer.positions.present.device != device:
         layer.positions = Positions(layer.positions.present.to(device), layer.positions.text.to(device))
-        layer.bounds = tuple(bound.to(device) for bound in layer.bounds)
-        layer.keys = None if layer.keys is None else layer.keys.to(device)
+        layer.ranks = None if layer.ranks is None else layer.ranks.to(device)
     return layer
 
 

@@ -10,10 +10,14 @@ from torch.nn.functional import pad
 
 from . import rectify
 from .defences import DynamicAttention
-from .draws import uniform
 from .tokens import Positions
 
 ALL = slice(None)
+
+
+def part(tensor: Tensor, *index: slice) -> Tensor:
+    """Index a tensor, unless all of it is wanted: on a short text, such calls are most of the defence's cost."""
+    return tensor if index.count(ALL) == len(index) else tensor[index]
 
 
 @dataclass
@@ -41,8 +45,7 @@ class Layer:
 
     positions: Positions
     defence: DynamicAttention | None = None
-    bounds: tuple[Tensor, ...] = ()
-    keys: Tensor | None = None
+    ranks: Tensor | None = None
     causal: bool = False
     replacement: Tensor | None = None
     recordings: list[tuple[Recording, bool]] = field(default_factory=list)  # each with: keep maps?
@@ -74,13 +77,12 @@ class Layer:
         if self.released_ranking:
             logits = logits if self.replacement is None else maps.float().log()
             return rectify.score_among(logits, self.positions.text[rows, span], self._candidates(maps)[rows])
-        return rectify.score(maps, self.positions.present[rows, span])
+        return rectify.score(maps, part(self.positions.present, rows, span))
 
     def choose(self, scores: Tensor, rows: slice = ALL) -> Tensor:
-        if self.keys is None:
+        if self.ranks is None:
             return torch.zeros_like(scores, dtype=torch.bool)
-        first, low, high = (bound[rows] for bound in self.bounds)
-        return rectify.select(scores, self._candidates(scores)[rows], first, uniform(self.keys[rows], low, high))
+        return rectify.select(scores, part(self._candidates(scores), rows), part(self.ranks, rows))
 
     def factors(self, chosen: Tensor, dtype: torch.dtype) -> Tensor:
         return rectify.key_factors(chosen, 1.0 if self.defence is None else self.defence.beta, dtype)

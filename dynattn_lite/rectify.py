@@ -18,7 +18,7 @@ def score(maps: Tensor, queries: Tensor) -> Tensor:
     """A_s: the attention each key receives from all heads and the given queries, in float32."""
     # Half-precision sums tie most scores, and padding rows may hold NaN.
     global_attention = maps.detach().sum(1, dtype=torch.float32)
-    return global_attention.masked_fill_(~queries[:, :, None], 0).sum(1)
+    return torch.where(queries.unsqueeze(2), global_attention, 0).sum(1)
 
 
 def score_among(logits: Tensor, queries: Tensor, keys: Tensor) -> Tensor:
@@ -47,11 +47,16 @@ def floor_share(share: float, n: Tensor) -> Tensor:
     return n * numerator // denominator
 
 
-def select(scores: Tensor, candidates: Tensor, first: Tensor, m: Tensor) -> Tensor:
-    """The set T: each text's candidates from rank `first` up to, not including, rank m."""
-    order = scores.masked_fill(~candidates, -torch.inf).argsort(dim=-1, descending=True, stable=True)
-    ranks = order.argsort(dim=-1)
-    return candidates & (ranks >= first[:, None]) & (ranks < m[:, None])
+def ranks_to_weaken(first: Tensor, m: Tensor, length: int) -> Tensor:
+    """A mask over ranks: from `first` up to, not including, m. It needs no scores, so all layers make it at once."""
+    ranks = torch.arange(length, device=m.device)
+    return (ranks >= first[..., None]) & (ranks < m[..., None])
+
+
+def select(scores: Tensor, candidates: Tensor, ranks: Tensor) -> Tensor:
+    """The set T: each text's candidates at the given ranks. Other keys rank last, beyond any m."""
+    order = torch.where(candidates, scores, -torch.inf).argsort(dim=-1, descending=True, stable=True)
+    return torch.zeros_like(candidates).scatter_(1, order[:, : ranks.shape[1]], ranks) & candidates
 
 
 def key_factors(chosen: Tensor, beta: float, dtype: torch.dtype) -> Tensor:

@@ -8,6 +8,7 @@ then runs on the scaled values.
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 import torch
@@ -17,7 +18,7 @@ from torch.nn import functional as F
 from . import rectify
 from .draws import dropout_factors
 from .dropout import Dropper
-from .layer import Layer
+from .layer import ALL, Layer, part
 
 # Map entries held at once. A CPU wants them in its cache; a GPU wants few, large kernels.
 CPU_BUDGET = 2**22
@@ -54,29 +55,35 @@ class Attention:
 
     def run(self, layer: Layer, dropper: Dropper | None) -> Tensor:
         texts, heads, queries, keys = self.shape
-        on_cpu = self.query.device.type == "cpu"
+        on_cpu = self.query.is_cpu
+        if on_cpu and self.query.dtype.itemsize == 2 and not _is_native(self.query.dtype):
+            wide = {name: getattr(self, name).float() for name in ("query", "key", "value")}
+            if self.attn_mask is not None and self.attn_mask.is_floating_point():
+                wide["attn_mask"] = self.attn_mask.float()
+            with torch.autocast("cpu", enabled=False):
+                return replace(self, **wide).run(layer, dropper).to(self.query.dtype)
         budget = CPU_BUDGET if on_cpu else GPU_BUDGET
         group, step = texts, queries
         if not layer.needs_whole_map:
             if on_cpu and not layer.recordings:
                 group = min(texts, max(1, budget // (heads * queries * keys)))
             step = max(1, budget // (group * heads * keys))
-        spans = [slice(start, start + step) for start in range(0, queries, step)]
+        spans = _pieces(queries, step)
         drop = None if dropper is None else (dropper.map_keys(heads).to(self.query.device), dropper.rate)
-        parts = [self._attend(layer, slice(row, row + group), spans, drop) for row in range(0, texts, group)]
+        parts = [self._attend(layer, rows, spans, drop) for rows in _pieces(texts, group)]
         return parts[0] if len(parts) == 1 else torch.cat(parts)
 
     def _attend(self, layer: Layer, rows: slice, spans: list[slice], drop: tuple[Tensor, float] | None) -> Tensor:
-        value = self.value[rows]
+        value = part(self.value, rows)
         whole = self._maps(layer, rows, spans[0]) if len(spans) == 1 else None
         if layer.needs_scores:
             scores = self._scores(layer, rows, spans, whole)
             chosen = layer.choose(scores, rows)
             layer.record(whole[0] if whole else None, scores, chosen)
-            value = value * layer.factors(chosen, value.dtype)[:, None, :, None]
+            value = value * layer.factors(chosen, value.dtype).view(len(value), 1, -1, 1)
         if whole is None and drop is None:
             options: dict[str, Any] = {"dropout_p": self.dropout_p, "is_causal": self.is_causal, "scale": self.scale}
-            mask = self._mask(rows, slice(None))
+            mask = self._mask(rows, ALL)
             return F.scaled_dot_product_attention(self.query[rows], self.key[rows], value, mask, **options)
         outputs = []
         for span in spans:
@@ -100,12 +107,12 @@ class Attention:
 
     def _maps(self, layer: Layer, rows: slice, span: slice) -> tuple[Tensor, Tensor]:
         """A piece of the map, and its logits. They share memory unless the logits are still needed."""
-        logits = (self.query[rows, :, span] * self.factor) @ self.key[rows].mT
+        logits = (part(self.query, rows, ALL, span) * self.factor) @ part(self.key, rows).mT
         # A finite floor keeps a row with no visible key from turning into NaN, in float16 too.
         floor = torch.finfo(logits.dtype).min / 2
         mask = self._mask(rows, span)
         if self.is_causal:
-            mask = torch.ones(logits.shape[-2:], dtype=torch.bool, device=logits.device).tril_(span.start)
+            mask = torch.ones(logits.shape[-2:], dtype=torch.bool, device=logits.device).tril_(span.start or 0)
         if mask is not None:
             logits += (
                 torch.where(mask, 0, logits.new_full((), floor)) if mask.dtype == torch.bool else mask.clamp(floor)
@@ -127,3 +134,16 @@ class Attention:
         if mask is None or mask.dtype != torch.bool:
             return output
         return output * mask.view(torch.uint8).amax(-1, keepdim=True)
+
+
+def _pieces(size: int, step: int) -> list[slice]:
+    return [ALL] if step >= size else [slice(start, start + step) for start in range(0, size, step)]
+
+
+@cache
+def _is_native(half: torch.dtype) -> bool:
+    """Where the CPU has no instructions for it, a half-precision product is far slower than a float32 one."""
+    if not torch.backends.mkldnn.is_available():
+        return False
+    kernels = torch.ops.mkldnn
+    return bool(kernels._is_mkldnn_bf16_supported() if half == torch.bfloat16 else kernels._is_mkldnn_fp16_supported())

@@ -25,7 +25,7 @@ def chapters() -> list[Path]:
 
 def find(names: Sequence[str]) -> list[Path]:
     """Chapters by file name, number or topic, in the book's order. No names means all of them."""
-    spellings = {}
+    spellings: dict[str, Path] = {}
     for path in chapters():
         number, topic = path.stem.split("_", 1)
         spellings |= dict.fromkeys((path.stem, topic, number, str(int(number))), path)

@@ -43,7 +43,7 @@ class Log:
 def read_logs(experiment: Experiment, folders: Sequence[Path]) -> list[Log]:
     """Every log of an experiment: those of earlier folders first, and then the newest first."""
     logs: dict[str, Log] = {}
-    order = {}
+    order: dict[str, tuple[int, str]] = {}
     for rank, folder in enumerate(folders):
         for path in sorted(folder.glob(f"*/*-{digest(experiment)}-*.jsonl")):
             for line in read_lines(path):

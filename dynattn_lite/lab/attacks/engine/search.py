@@ -65,7 +65,7 @@ def build(recipe: Recipe, client: Client, words: int, lexicon: Path | None) -> A
 def _published_parts(name: str, wrapper: TextAttackWrapper, local: dict[str, Any]) -> tuple[list[Any], Any, Any]:
     """Run the stock recipe's own code with some of its names rebound, so every published setting is kept."""
     stock = _RECIPES[name].build
-    names = stock.__globals__ | local | {"UntargetedClassification": _nothing, "Attack": lambda *parts: parts}
+    names = {**stock.__globals__, **local, "UntargetedClassification": _nothing, "Attack": lambda *parts: parts}
     _, checks, transformation, method = FunctionType(stock.__code__, names, argdefs=stock.__defaults__)(wrapper)
     return [check for check in checks if check is not None], transformation, method
 
