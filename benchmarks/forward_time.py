@@ -29,17 +29,24 @@ def compare(model: Any, tokenizer: Any, texts: int, tokens: int, pairs: int) -> 
 
 
 def main() -> None:
-    settings = options(__doc__, pairs=30)
+    settings = options(__doc__, pairs=20)
     tokenizer = AutoTokenizer.from_pretrained(BERT_BASE)
     rows: list[Mapping[str, object]] = []
+    cores = torch.get_num_threads()
     for device, precision in product(DEVICES, ("float32", "bfloat16")):
         model = AutoModel.from_pretrained(BERT_BASE, attn_implementation="sdpa")
         model.to(device, hardware.PRECISIONS[precision])
         emulated = device == "cpu" and precision == "bfloat16" and not torch.cpu._is_avx512_bf16_supported()
         pairs = max(4, settings.pairs // 6) if emulated else settings.pairs
-        for texts, tokens in [(32, 128), (32, 512)] if device == "cuda" else [(1, 128), (1, 512)]:
-            row = {"device": device_label(device), "precision": precision + " (emulated)" * emulated}
-            time = compare(model, tokenizer, texts, tokens, pairs)
+        texts = 32 if device == "cuda" else 1
+        for threads, tokens in product([cores] if emulated or device == "cuda" else sorted({1, cores}), (128, 512)):
+            torch.set_num_threads(threads)
+            row = {
+                "device": device_label(device),
+                "threads": threads,
+                "precision": precision + " (emulated)" * emulated,
+            }
+            time = compare(model, tokenizer, texts, tokens, pairs * (2 if tokens == 128 else 1))
             rows.append(row | {"batch": f"{texts} × {tokens} tokens", "defended / stock": time})
     show("forward_time", rows, settings.save)
 

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import os
 import sys
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import nbformat
 import papermill
+from traitlets.config import Config
 
 from . import paths
 from .keys import check_name
@@ -58,8 +61,11 @@ def _execute(source: Path, out: Path, parameters: dict[str, Any], settings: dict
     draft = finished.with_suffix(".unfinished.ipynb")
     finished.unlink(missing_ok=True)  # an earlier success must not pass for this run's
     try:
-        options = {"kernel_name": "python3", "progress_bar": False, "stderr_file": sys.stderr}
-        notebook = papermill.execute_notebook(str(source), str(draft), parameters, **options)
+        with TemporaryDirectory() as sockets:
+            # Files, unlike TCP ports, are closed to the machine's other users.
+            private = Config(KernelManager={"transport": "ipc", "ip": f"{sockets}/kernel"} if os.name == "posix" else {})
+            options = {"kernel_name": "python3", "progress_bar": False, "stderr_file": sys.stderr, "config": private}
+            notebook = papermill.execute_notebook(str(source), str(draft), parameters, **options)
     except papermill.PapermillExecutionError as error:
         raise ChapterError(
             f"chapter {source.stem} failed in cell {error.exec_count}: {error.ename}: {error.evalue}\n"

@@ -34,8 +34,8 @@ def announce(experiments: Sequence[Experiment], jobs: int) -> None:
     seconds = work / (_operations_per_second() * (1 if torch.cuda.is_available() else jobs))
     if seconds > _WORTH_SAYING:
         print(
-            f"{len(experiments)} experiments lack records. From nothing, and with training, they take "
-            f"very roughly {seconds / 3600:.1f} hours on this machine. Finished work is never repeated.",
+            f"Some records are missing. From nothing, these {len(experiments)} experiments and their training take "
+            f"very roughly {seconds / 3600:.1f} hours on this machine. Finished work is not repeated.",
             file=sys.stderr,
         )
 
@@ -58,10 +58,10 @@ def _operations_per_second() -> float:
     """Per CPU thread, or per GPU. A model reaches about two thirds of a plain product's rate."""
     size = 4096 if torch.cuda.is_available() else 768
     square = torch.ones(size, size, device=hardware.device(), dtype=hardware.PRECISIONS[hardware.precision()])
+    clock = time.perf_counter if torch.cuda.is_available() else time.process_time  # summed over threads
     times = []
     for _ in range(3):
-        start = time.perf_counter()
+        start = clock()
         (square @ square)[0, 0].item()
-        times.append(time.perf_counter() - start)
-    threads = 1 if torch.cuda.is_available() else torch.get_num_threads()
-    return 2 / 3 * 2 * size**3 / min(times) / threads
+        times.append(max(clock() - start, 1e-4))
+    return 2 / 3 * 2 * size**3 / min(times)
