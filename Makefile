@@ -24,7 +24,7 @@ book: setup
 	cp $(RUN)/notebooks/*.ipynb $(RUN)/site/notebooks
 	$(BIN)/jupyter-book build $(RUN)/site --path-output $(SITE) --warningiserror --quiet
 
-test: lint unit-tests newest-transformers smoke
+test: lint unit-tests smoke newest-transformers
 
 lint: setup
 	$(BIN)/ruff check .

@@ -5,6 +5,7 @@ The victim is the SST-2 DistilBERT and the texts are the embedded sample's. Ever
 
 from __future__ import annotations
 
+import copy
 import time
 from collections.abc import Mapping
 from functools import partial
@@ -22,7 +23,7 @@ from dynattn_lite.lab.runner import worker
 from dynattn_lite.lab.victims.service import Client, Service
 from dynattn_lite.lab.victims.store import weights
 
-VICTIM, SAMPLE = Victim(SST2), Data("sample")
+VICTIM, SAMPLE = Victim(SST2), Data("sample", max_words=20)
 
 
 def ours(service: Service, name: str, text: Text) -> None:
@@ -45,7 +46,9 @@ def padded_to_longest(tokenizer: Any) -> Any:
         def __call__(self, *args: Any, **kwargs: Any) -> Any:
             return super().__call__(*args, **kwargs | {"padding": "longest"})
 
-    return Tight.from_pretrained(tokenizer.name_or_path)
+    tight = copy.deepcopy(tokenizer)
+    tight.__class__ = Tight
+    return tight
 
 
 def share_in_model(service: Service, name: str, texts: list[Text]) -> metrics.Estimate:
@@ -65,7 +68,7 @@ def share_in_model(service: Service, name: str, texts: list[Text]) -> metrics.Es
 
 
 def main() -> None:
-    settings = options(__doc__, texts=12, padded=3)
+    settings = options(__doc__, texts=8, padded=2)
     torch.set_num_threads(1)
     service = worker._service(weights(VICTIM), None, hardware.precision())
     model, tokenizer = load_victim(VICTIM)

@@ -39,7 +39,7 @@ def peaks(device: str, defended: bool, tokens: int) -> tuple[float, float]:
 
 
 def main() -> None:
-    settings = options(__doc__, pairs=3, tokens=4096)
+    settings = options(__doc__, pairs=2, tokens=4096)
     rows: list[Mapping[str, object]] = []
     for device in DEVICES:
         with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:

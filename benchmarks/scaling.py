@@ -25,7 +25,7 @@ def run(n: int, seed: int) -> tuple[float, float, float]:
 
 
 def main() -> None:
-    settings = options(__doc__, texts=15, pairs=3)
+    settings = options(__doc__, texts=8, pairs=2)
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
         pool.apply(run, (1, 0))  # trains the victim, if need be
         many, few = (pool.starmap(run, [(k * settings.texts, s) for s in range(settings.pairs)], 1) for k in (10, 1))

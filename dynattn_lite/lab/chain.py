@@ -63,7 +63,9 @@ def _execute(source: Path, out: Path, parameters: dict[str, Any], settings: dict
     try:
         with TemporaryDirectory() as sockets:
             # Files, unlike TCP ports, are closed to the machine's other users.
-            private = Config(KernelManager={"transport": "ipc", "ip": f"{sockets}/kernel"} if os.name == "posix" else {})
+            private = Config(
+                KernelManager={"transport": "ipc", "ip": f"{sockets}/kernel"} if os.name == "posix" else {}
+            )
             options = {"kernel_name": "python3", "progress_bar": False, "stderr_file": sys.stderr, "config": private}
             notebook = papermill.execute_notebook(str(source), str(draft), parameters, **options)
     except papermill.PapermillExecutionError as error:

@@ -18,6 +18,7 @@ COLOURS = {
     "none": "#999999",
     "dynamic attention": "#0072B2",
     "tuned": "#56B4E9",
+    "gentler": "#56B4E9",
     "dropout": "#E69F00",
     "fusion": "#009E73",
 }
@@ -76,4 +77,7 @@ def _finish(ax: Any, label: str, example: Estimate, legend: bool) -> None:
         ax.yaxis.set_major_formatter(PercentFormatter(1))
     if legend:
         handles, labels = ax.get_legend_handles_labels()
-        ax.figure.legend(handles, labels, loc="outside upper center", ncols=6, columnspacing=1.2, handletextpad=0.5)
+        columns = len(labels) if len("".join(labels)) < 70 else 2
+        ax.figure.legend(
+            handles, labels, loc="outside upper center", ncols=columns, columnspacing=1.2, handletextpad=0.5
+        )
