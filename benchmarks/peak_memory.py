@@ -1,54 +1,53 @@
-"""Peak memory of a defended forward pass over a stock one: ModernBERT-base's shape, 4,096 tokens, float32.
+"""Peak tensor memory of a defended forward pass over a stock one: ModernBERT-base's shape, 4,096 tokens, float32.
 
-Weights are random, which changes no size. Each pass runs in a new process.
+Weights are random, which changes no size. Bytes are counted, not sampled, so one pass of each is exact.
 """
 
 from __future__ import annotations
 
-import multiprocessing
-import resource
 from collections.abc import Mapping
-from contextlib import nullcontext
+from itertools import accumulate
+from typing import Any
 
 import torch
-from report import DEVICES, device_label, options, ratio, show
+from report import DEVICES, device_label, options, show
 from transformers import AutoModel, AutoTokenizer, ModernBertConfig
 
 from dynattn_lite import DynamicAttention, defend
 from dynattn_lite.lab.profiles import BERT_BASE
 
+MIB = 2**20
 
-def peaks(device: str, defended: bool, tokens: int) -> tuple[float, float]:
-    """The peak in all, and its rise during the pass."""
 
-    def peak() -> float:
-        return (
-            torch.cuda.max_memory_allocated()
-            if device == "cuda"
-            else resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-        )
-
-    tokenizer = AutoTokenizer.from_pretrained(BERT_BASE)
-    model = (
-        AutoModel.from_config(ModernBertConfig(reference_compile=False), attn_implementation="sdpa").to(device).eval()
-    )
-    before = peak()
-    with torch.inference_mode(), defend(model, DynamicAttention(), tokenizer=tokenizer) if defended else nullcontext():
-        model(torch.randint(1000, 20000, (1, tokens), device=device))
-    return peak(), peak() - before
+@torch.inference_mode()
+def peak_of_pass(model: Any, tokens: int) -> int:
+    ids = torch.randint(1000, 20000, (1, tokens), device=model.device)
+    if model.device.type == "cuda":
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        model(ids)
+        return torch.cuda.max_memory_allocated() - before
+    with torch.autograd.profiler.profile(profile_memory=True) as profile:
+        model(ids)
+    assert profile.kineto_results is not None
+    changes = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]
+    return max(accumulate(event.nbytes() for event in sorted(changes, key=lambda event: event.start_ns())))
 
 
 def main() -> None:
-    settings = options(__doc__, pairs=2, tokens=4096)
+    settings = options(__doc__, tokens=4096)
+    tokenizer = AutoTokenizer.from_pretrained(BERT_BASE)
+    model = AutoModel.from_config(ModernBertConfig(reference_compile=False), attn_implementation="sdpa").eval()
+    weights = sum(weight.nbytes for weight in model.parameters())
     rows: list[Mapping[str, object]] = []
     for device in DEVICES:
-        with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-            defended, stock = (
-                pool.starmap(peaks, [(device, on, settings.tokens)] * settings.pairs, 1) for on in (True, False)
-            )
-        for part, name in enumerate(["with the weights", "the pass alone"]):
-            growth = ratio([each[part] for each in defended], [each[part] for each in stock])
-            rows.append({"device": device_label(device), "peak memory": name, "defended / stock": growth})
+        stock = peak_of_pass(model.to(device), settings.tokens)
+        with defend(model, DynamicAttention(), tokenizer=tokenizer):
+            defended = peak_of_pass(model, settings.tokens)
+        for name, base in [("the pass alone", 0), ("with the weights", weights)]:
+            sizes = {"stock": f"{(base + stock) / MIB:.0f} MiB", "defended": f"{(base + defended) / MIB:.0f} MiB"}
+            growth = f"{(base + defended) / (base + stock):.2f}×"
+            rows.append({"device": device_label(device), "peak": name, **sizes, "defended / stock": growth})
     show("peak_memory", rows, settings.save)
 
 
