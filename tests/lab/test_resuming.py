@@ -8,15 +8,15 @@ import subprocess
 import sys
 import time
 from dataclasses import replace
+from itertools import count
 
 import pandas as pd
-import psutil
 import pytest
 
 from dynattn_lite import DefensiveDropout, DynamicAttention
 from dynattn_lite.lab import Attack, Data, Lab, Predict, Recipe, Replay, Victim
 from dynattn_lite.lab.keys import describe
-from dynattn_lite.lab.records import RecordError, read_lines
+from dynattn_lite.lab.records import RecordError, Writer, read_lines
 from dynattn_lite.lab.runner import lab as lab_module
 from dynattn_lite.lab.victims import store
 
@@ -69,13 +69,14 @@ def wait_for(condition, seconds=240):
 
 
 def test_kill_9(attack, unbroken, lab):
-    process = start(attack, lab.out, jobs=2)
-    wait_for(lambda: len(written(lab.out)) >= 8 or process.poll() is not None)
-    workers = psutil.Process(process.pid).children()
-    process.kill()
-    process.communicate()
-    wait_for(lambda: not any(each.is_running() and each.status() != psutil.STATUS_ZOMBIE for each in workers), 60)
-    assert 8 <= len(written(lab.out)) < N
+    prelude = (
+        "import os; from dynattn_lite.lab.records import Writer; add = Writer.add; "
+        "Writer.add = lambda self, *new: os.kill(os.getpid(), 9) if len(self.log.records) == 8 else add(self, *new)"
+    )
+    process = start(attack, lab.out, jobs=2, prelude=prelude)
+    process.communicate(timeout=300)  # returns only when the orphaned workers have let go of the pipe
+    assert process.returncode == -signal.SIGKILL
+    assert len(written(lab.out)) == 8
     assert_same(lab.run(attack), unbroken[0])
     assert sorted(written(lab.out)) == list(range(N))
 
@@ -125,13 +126,11 @@ def test_texts_that_share_batches_as_on_a_gpu(attack, unbroken, lab, monkeypatch
     )
 
 
-def test_a_cluster_that_shares_no_disk_and_loses_a_worker(attack, unbroken, tmp_path):
+def test_a_cluster_that_shares_no_disk_and_loses_a_worker(attack, unbroken, tmp_path, monkeypatch):
     def dask(*arguments, **environment):
         command = [sys.executable, "-m", "dask", *map(str, arguments), "--host", "127.0.0.1", "--no-dashboard"]
         command += ["--dashboard-address", "127.0.0.1:0"]
         return subprocess.Popen(command, env=os.environ | environment, stderr=subprocess.DEVNULL, cwd=tmp_path)
-
-    from concurrent.futures import ThreadPoolExecutor
 
     contact = tmp_path / "scheduler.json"
     processes = [dask("scheduler", "--port", 0, "--scheduler-file", contact)]
@@ -142,12 +141,19 @@ def test_a_cluster_that_shares_no_disk_and_loses_a_worker(attack, unbroken, tmp_
         processes += [dask("worker", address, "--no-nanny", "--nthreads", 1, DYNATTN_CACHE_DIR=str(d)) for d in disks]
         lab = Lab(tmp_path / "out", scheduler=address, precision="float32")
         lab._workers()._client.wait_for_workers(2, timeout=120)
-        with ThreadPoolExecutor(1) as thread:
-            running = thread.submit(lab.run, attack)
-            wait_for(lambda: running.done() or (len(written(lab.out)) >= 5 and all(map(os.path.exists, disks))))
-            processes[1].send_signal(signal.SIGKILL)
-            assert len(written(lab.out)) < N
-            assert_same(running.result(timeout=240), unbroken[0])
+        add = Writer.add
+
+        def add_then_kill(writer, *new):
+            add(writer, *new)
+            if len(writer.log.records) == 10:
+                processes[1].kill()
+
+        seeds = count(1)  # until both workers have taken part
+        wait_for(lambda: len(lab.run(replace(attack, n=4, seed=next(seeds)))) and all(map(os.path.exists, disks)))
+        shutil.rmtree(lab.out)
+        monkeypatch.setattr(Writer, "add", add_then_kill)
+        assert_same(lab.run(attack), unbroken[0])
+        assert processes[1].wait(timeout=60) == -signal.SIGKILL
         lab.close()
     finally:
         for process in processes:
