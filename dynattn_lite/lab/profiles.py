@@ -15,7 +15,7 @@ MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 SST2 = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 BERT_BASE = "google-bert/bert-base-cased"
 
-# Epochs and learning rate, chosen by validation accuracy.
+# Epochs and learning rate, checked on validation texts but not searched for.
 _RECIPES = {"fine": (2, 1e-4), "prefix": (3, 2e-2), "prompt": (3, 1e-2), "head": (3, 1e-2)}
 _LARGER_MODELS = (1, 3e-5)
 _GPT = (1, 1e-4)

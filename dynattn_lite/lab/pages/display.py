@@ -72,7 +72,7 @@ def _cell(value: Any, n: bool) -> str:
     if isinstance(value, Markup):
         return value
     if isinstance(value, Estimate):
-        detail = value.interval + (f", n={value.n}" if n else "")
+        detail = value.interval + (f"<br>n={value.n}" if n else "")
         small = f'<br><small style="opacity:.7;white-space:nowrap">{detail}</small>' if value.n else ""
         return f'<span style="white-space:nowrap">{value.short}</span>{small}'
     return "" if pd.isna(value) else _plain(value)

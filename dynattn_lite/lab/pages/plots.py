@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from textwrap import fill
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -47,7 +48,7 @@ def bars(
             )
     if paper is not None:
         ax.plot([], [], "D", color="black", mfc="white", ms=5, label="the paper's value")
-    ax.set_xticks(range(len(ours)), ours.index)
+    ax.set_xticks(range(len(ours)), [fill(str(name), max(10, 100 // len(ours) - 4)) for name in ours.index])
     _finish(ax, label, ours.iloc[0, 0], legend)
 
 
