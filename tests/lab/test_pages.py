@@ -31,7 +31,7 @@ def test_markup_in_a_text_stays_text(monkeypatch):
 def test_committed_chapters_are_executed_and_clean(path):
     cells = [cell for cell in nbformat.read(path, 4).cells if cell.cell_type == "code"]
     assert all(cell.execution_count for cell in cells)
-    assert [cell.metadata.get("tags", [""])[0] for cell in cells].count("parameters") == 1
+    assert sum("parameters" in cell.metadata.get("tags", []) for cell in cells) == 1
     for cell in cells:
         assert {output.output_type for output in cell.outputs} <= {"display_data"}
         if any("image/png" in output.data for output in cell.outputs):
