@@ -59,7 +59,7 @@ class Experiment:
         return seed_from(digest(self), text.id, purpose)
 
     def measure(self, service: Service, cases: Sequence[Case], lexicon: Path | None) -> list[Record]:
-        truths = _truths(service, cases)
+        truths = truths_of(service, cases)
         with service.defended(self.defence):
             return service.for_each(
                 lambda i: self.measure_one(service, cases[i], truths[i], lexicon), range(len(cases))
@@ -201,10 +201,10 @@ class Replay(FollowUp):
         return record | _judge(Client(service, self.seed_for(case.text)), case.final_text, truth, self.draws)
 
 
-def _truths(service: Service, cases: Sequence[Case]) -> list[Any]:
+def truths_of(service: Service, cases: Sequence[Case]) -> list[Any]:
     """Each text's label or, for a generator, the undefended model's output for the clean text."""
     if service.generates:
-        return service.for_each(lambda case: service.ask([case.text.text])[0], cases)
+        return service.references([case.text.text for case in cases])
     labels = [case.text.label for case in cases]
     if any(label not in range(service.model.config.num_labels) for label in labels):
         raise ValueError(f"the model has {service.model.config.num_labels} outputs, too few for the data's labels")

@@ -18,7 +18,7 @@ from .keys import check_count
 from .victims.service import Service
 
 
-class _Probe(FollowUp):
+class Probe(FollowUp):
     """Reads the undefended model, one successful text at a time."""
 
     def measure(self, service: Service, cases: Sequence[Case], lexicon: Path | None) -> list[Record]:
@@ -34,7 +34,7 @@ class _Probe(FollowUp):
 
 
 @dataclass(frozen=True)
-class AttentiveTokens(_Probe):
+class AttentiveTokens(Probe):
     """Table I. Classify a text's most-attended tokens alone: for the clean, adversarial and a masked text.
 
     Args:
@@ -73,7 +73,7 @@ class AttentiveTokens(_Probe):
 
 
 @dataclass(frozen=True)
-class SwappedAttention(_Probe):
+class SwappedAttention(Probe):
     """Table II. Where a clean and an adversarial text align token for token, run each with the other's attention.
 
     A control runs the adversarial text with uniform attention, which knows nothing of the clean text.

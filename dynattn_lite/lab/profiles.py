@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from ..defences import Defence, DefensiveDropout, DynamicAttention
 from .attacks import Recipe
@@ -19,6 +20,26 @@ BERT_BASE = "google-bert/bert-base-cased"
 _RECIPES = {"fine": (2, 1e-4), "prefix": (3, 2e-2), "prompt": (3, 1e-2), "head": (3, 1e-2)}
 _LARGER_MODELS = (1, 3e-5)
 _GPT = (1, 1e-4)
+# What T5 reads before each text, and the corpus of those texts.
+TASKS = {
+    "french": ("translate English to French: ", "ted"),
+    "german": ("translate English to German: ", "ted"),
+    "summary": ("summarize: ", "headlines"),
+}
+
+
+class SweepSize(NamedTuple):
+    """Every pair of `bounds` is a range of m, and is tried with every β."""
+
+    texts: int = 1000
+    bounds: tuple[float, ...] = tuple(tenths / 10 for tenths in range(11))
+    betas: tuple[float, ...] = (0, 0.2, 0.4, 0.6, 0.8)
+
+
+class NoiseSize(NamedTuple):
+    texts: int = 200
+    copies: int = 500
+    strengths: int = 14
 
 
 @dataclass(frozen=True)
@@ -34,6 +55,9 @@ class Profile:
         clean: How many texts measure clean accuracy.
         validation: How many validation texts choose a setting.
         runs: How many draws measure stability.
+        other_depth: A BERT like the encoder, with another number of layers.
+        sweep: The size of the search over m and β.
+        noise: The size of the robustness analysis.
     """
 
     name: str
@@ -49,6 +73,9 @@ class Profile:
     train_texts: int | None = None
     corpus: str | None = None  # stands in for every other
     lexicon: str | None = None
+    other_depth: str = BERT_BASE
+    sweep: SweepSize = SweepSize()  # noqa: RUF009  (a tuple)
+    noise: NoiseSize = NoiseSize()  # noqa: RUF009
 
     @staticmethod
     def named(name: str) -> Profile:
@@ -79,6 +106,12 @@ class Profile:
             epochs = 1
         return Victim(model, self.data(data), tuning, epochs, rate, self.train_texts, seed=seed)
 
+    def generation(self, task: str, model: str | None = None) -> tuple[Victim, Data]:
+        """The T5 for ``french``, ``german`` or ``summary``, and its test texts."""
+        check_name("task", task, TASKS)
+        words, corpus = TASKS[task]
+        return Victim(model or self.generator, task=words), self.data(corpus)
+
     def recipe(self, name: str) -> Recipe:
         """An attack with the word lists of this scale."""
         return Recipe(name, self.lexicon)
@@ -99,6 +132,9 @@ PROFILES = {
         train_texts=320,
         corpus="sample",
         lexicon="wordnet",
+        other_depth=MINILM,
+        sweep=SweepSize(6, (0.1, 0.2, 0.4), (0, 0.4)),
+        noise=NoiseSize(4, 4, 2),
     ),
     "book": Profile(
         "book",
@@ -111,6 +147,9 @@ PROFILES = {
         validation=390,
         runs=100,
         max_words=60,
+        other_depth="sentence-transformers/all-MiniLM-L12-v2",
+        sweep=SweepSize(200, (0, 0.1, 0.2, 0.4, 0.7)),
+        noise=NoiseSize(100, 50, 7),
     ),
     "paper": Profile(
         "paper",
@@ -127,6 +166,9 @@ PROFILES = {
 }
 
 
+GENERATION_SETTING = DynamicAttention(0.6, (0.3, 0.5), keep=0.1)
+
+
 def paper_setting(
     tuning: str, beta: float | None = None, low: float | None = None, high: float | None = None
 ) -> DynamicAttention:
@@ -138,5 +180,5 @@ def paper_setting(
 
 def paper_defences(attention: DynamicAttention, rate: float = 0.1) -> dict[str, tuple[Defence, ...]]:
     """The four rows of the paper's tables, around one setting of dynamic attention."""
-    dropout = DefensiveDropout(rate)
+    dropout = DefensiveDropout(rate, decoder=attention.decoder)
     return {"none": (), "dynamic attention": (attention,), "dropout": (dropout,), "fusion": (attention, dropout)}

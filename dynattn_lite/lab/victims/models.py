@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -91,6 +92,21 @@ def skip_unread_tokens(model: Any) -> None:
     else:
         return
     after_attention.register_forward_pre_hook(lambda _module, inputs: tuple(each[:, :1] for each in inputs))
+
+
+def pack_weights(model: Any) -> None:
+    """Lay out a decoder's weights once for oneDNN. On a CPU, products of a few rows then take about half the time."""
+    if not model.config.is_encoder_decoder or not torch.backends.mkldnn.is_available():
+        return
+    kernels = torch.ops.mkldnn
+    for module in (*model.get_decoder().modules(), model.get_output_embeddings()):
+        if isinstance(module, torch.nn.Linear) and module.weight.is_cpu and module.weight.dtype == torch.float32:
+            packed = kernels._reorder_linear_weight(module.weight.detach(), 128)
+            vars(module)["forward"] = partial(_packed_product, packed, module.bias)
+
+
+def _packed_product(weight: torch.Tensor, bias: torch.Tensor | None, rows: torch.Tensor) -> Any:
+    return torch.ops.mkldnn._linear_pointwise(rows, weight, bias, "none", [], "")
 
 
 def emulate_products(model: Any) -> None:

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
+from transformers.modeling_outputs import BaseModelOutput
 
 from ...api import defend
 from ...defences import Defence
@@ -33,6 +34,7 @@ class Service:
         self.fills_batches = model.device.type != "cpu"
         self.defence: tuple[Defence, ...] = ()
         self._batcher: Batcher | None = None
+        self._references: dict[str, str] = {}
 
     @contextmanager
     def defended(self, defence: tuple[Defence, ...]) -> Iterator[None]:
@@ -56,6 +58,26 @@ class Service:
     def ask(self, texts: Sequence[str], seeds: Sequence[int] | None = None) -> list[Answer]:
         """One answer per text. `seeds` fixes each text's draws, wherever in a batch it lands."""
         return self._batcher.ask(texts, seeds) if self._batcher else self._answer(texts, seeds)
+
+    def references(self, texts: Sequence[str]) -> list[str]:
+        """The undefended generator's outputs. Every experiment on a text needs its one, so they are kept."""
+        assert not self.defence
+        new = [text for text in dict.fromkeys(texts) if text not in self._references]
+        self._references.update(zip(new, self.for_each(lambda text: self.ask([text])[0], new), strict=True))
+        return [self._references[text] for text in texts]
+
+    def ask_under_each(self, defences: Sequence[tuple[Defence, ...]], text: str, seed: int) -> list[Answer]:
+        """One answer to a text under each defence, all from one seed. A generator decodes them as one batch."""
+        rows, outputs = self.encode([text]), []
+        for defence in defences:
+            with self.defended(defence), torch.inference_mode(), row_seeds([seed]):
+                if self.generates:
+                    outputs.append(self.model.get_encoder()(**self.pad(rows)).last_hidden_state[0])
+                else:
+                    outputs += self._classify(rows)
+        if not self.generates:
+            return outputs
+        return self._generate(rows * len(outputs), encoder_outputs=BaseModelOutput(torch.stack(outputs)))
 
     def exclusively(self, work: Callable[[], _Item]) -> _Item:
         """Use the tokenizer or the model directly, while no other text's thread does."""
@@ -101,10 +123,10 @@ class Service:
             raise FloatingPointError(f"the model's logits overflowed in {self.model.dtype}: use a wider precision")
         return list(logits)
 
-    def _generate(self, rows: list[list[int]]) -> list[str]:
+    def _generate(self, rows: list[list[int]], **given: Any) -> list[str]:
         limits = [2 * len(row) + 8 for row in rows]  # each text's own, so that its neighbours do not matter
         greedy = {"num_beams": 1, "do_sample": False, "use_cache": not any(each.decoder for each in self.defence)}
-        outputs = self.model.generate(**self.pad(rows), max_new_tokens=max(limits), **greedy).tolist()
+        outputs = self.model.generate(**self.pad(rows), max_new_tokens=max(limits), **greedy, **given).tolist()
         cut = [output[: 1 + limit] for output, limit in zip(outputs, limits, strict=True)]
         return list(self.tokenizer.batch_decode(cut, skip_special_tokens=True))
 
