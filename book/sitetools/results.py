@@ -82,7 +82,7 @@ def _claim(row: Row) -> tuple[str, ...]:
         interval = f"{_number(row['low'])} to {_number(row['high'])}" if row["low"] else "no interval"
         ours += f"<br><small>{interval}<br>n={float(row['n']):.0f}</small>"
     link = f"[{claim}](../notebooks/{row['chapter']}.ipynb)" if row["chapter"] else claim
-    return link, _number(row["paper"]), ours, _badge(row["verdict"])
+    return link, _number(row["paper"]) if row["paper"] else "a direction alone", ours, _badge(row["verdict"])
 
 
 def _number(text: str) -> str:

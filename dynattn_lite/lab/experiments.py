@@ -139,6 +139,8 @@ class Attack(Experiment):
         self._check()
         if self.recipe.draws > 1 and self.victim.task is not None:
             raise ValueError("an attacker cannot average generated texts: leave the recipe's draws at 1")
+        if self.recipe.adaptive and self.victim.task is not None:
+            raise ValueError("the adaptive attacks need a classifier")
 
     @property
     def name(self) -> str:

@@ -6,8 +6,9 @@ Each is a mean over texts. A text's draws are averaged first, because they are n
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, field
+import operator
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -32,21 +33,13 @@ class Estimate:
     per_text: pd.Series = field(default_factory=lambda: pd.Series(dtype=float), repr=False, compare=False)
 
     def __sub__(self, other: Estimate) -> Estimate:
-        if not self.per_text.index.equals(other.per_text.index):
-            raise ValueError("a paired difference needs the same texts on both sides")
-        unit = "points" if self.unit == "%" else self.unit
-        if not self.n or not other.n:
-            return Estimate(math.nan, math.nan, math.nan, 0, unit)
-        # Texts are resampled for both sides at once, and each side keeps its own denominator.
-        both = np.column_stack([self.per_text, other.per_text]).astype(float)
-        both = both[~np.isnan(both).all(axis=1)]
-        value = self.value - other.value
-        low, high = _bootstrap(both, lambda means: means[0] - means[1])
-        if unit == "points" and not math.isnan(low):
-            # The bootstrap cannot imagine a kind of disagreement that it never saw, so few of them look too certain.
-            margin = _wilson(0, len(both))[1]
-            low, high = max(-1, min(low, value - margin)), min(1, max(high, value + margin))
-        return Estimate(value, low, high, len(both), unit)
+        difference = joint(operator.sub, self, other, unit="points" if self.unit == "%" else self.unit)
+        if difference.unit != "points" or math.isnan(difference.low):
+            return difference
+        # The bootstrap cannot imagine a kind of disagreement that it never saw, so few of them look too certain.
+        value, margin = difference.value, _wilson(0, difference.n)[1]
+        low, high = max(-1, min(difference.low, value - margin)), min(1, max(difference.high, value + margin))
+        return replace(difference, low=low, high=high)
 
     def number(self, value: float) -> str:
         if self.unit in ("%", "points"):
@@ -82,6 +75,32 @@ def mean(per_text: Any, unit: str = "") -> Estimate:
     return Estimate(float(values.mean()), low, high, int(values.count()), unit, values)
 
 
+def joint(combine: Callable[..., float], *parts: Estimate, unit: str = "") -> Estimate:
+    """A function of several means over the same texts, such as a sum or a ratio, with a bootstrap interval.
+
+    Texts are resampled for all parts at once, and each part keeps its own denominator.
+    """
+    if not all(part.per_text.index.equals(parts[0].per_text.index) for part in parts):
+        raise ValueError("a paired difference needs the same texts on both sides")
+    if not all(part.n for part in parts):
+        return Estimate(math.nan, math.nan, math.nan, 0, unit)
+    columns = np.column_stack([part.per_text for part in parts]).astype(float)
+    columns = columns[~np.isnan(columns).all(axis=1)]
+    with np.errstate(divide="ignore", invalid="ignore"):  # a ratio may have nothing to divide by
+        value = float(combine(*np.array([part.value for part in parts])))
+        low, high = _bootstrap(columns, lambda means: combine(*means))
+    if not math.isfinite(value):
+        return Estimate(math.nan, math.nan, math.nan, 0, unit)
+    return Estimate(value, *((low, high) if math.isfinite(high - low) else (math.nan, math.nan)), len(columns), unit)
+
+
+def pooled(estimates: Iterable[Estimate]) -> Estimate:
+    """One measure over several experiments on the same texts. A text's values are averaged, and it counts once."""
+    parts = list(estimates)
+    per_text = pd.concat([part.per_text for part in parts], axis=1).mean(axis=1)
+    return share(per_text) if parts[0].unit == "%" else mean(per_text, parts[0].unit)
+
+
 def accuracy(records: pd.DataFrame) -> Estimate:
     """ACC from `Predict`, or accuracy under attack from `Replay`: the share of right answers, over all texts."""
     if "predicted" not in records or records["predicted"].isna().any():
@@ -98,6 +117,12 @@ def queries(records: pd.DataFrame, successes_only: bool = False) -> Estimate:
     """Query from `Attack`: the mean number of queries over attacked texts, or over successes."""
     among = _successes(records) if successes_only else _attacked(records)
     return mean(_each(records, lambda row: row.queries, among), "queries")
+
+
+def rejected(records: pd.DataFrame) -> Estimate:
+    """From an adaptive `Attack`: the share of a text's candidates that its rule turned down, over texts with any."""
+    tried = records.get("candidates", pd.Series(0, records.index)) > 0
+    return share(_each(records, lambda row: row.rejected / row.candidates, tried))
 
 
 def transfer_success(records: pd.DataFrame) -> Estimate:
@@ -128,6 +153,11 @@ def spread(records: pd.DataFrame) -> Estimate:
 def bleu(records: pd.DataFrame) -> Estimate:
     """Sentence BLEU against the undefended model's output for the clean text, over all texts."""
     return mean(_each(records, lambda row: np.mean(row.bleu)))
+
+
+def robust(records: pd.DataFrame, copies: int, place: int) -> Estimate:
+    """From `Noisy`: the share of texts whose first so many copies, at one place in its distances, were all right."""
+    return share(_each(records, lambda row: row.survived[place] >= copies))
 
 
 def _attacked(records: pd.DataFrame) -> pd.Series:

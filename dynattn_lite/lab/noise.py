@@ -74,16 +74,16 @@ class Noisy(Experiment):
     texts_per_task: ClassVar[int] = 1
 
     def __post_init__(self) -> None:
-        self._check()
         check_count("copies", self.copies)
-        if self.victim.task is not None:
-            raise ValueError("the robustness analysis needs a classifier")
         if not 0 < self.share <= 1:
             raise ValueError(f"share must be above 0 and at most 1, not {self.share!r}")
         object.__setattr__(self, "share", float(self.share))
         object.__setattr__(self, "distances", tuple(map(float, self.distances)))
         if not self.distances or not all(0 <= each < math.inf for each in self.distances):
             raise ValueError(f"distances must list at least one length, and none below 0: {self.distances!r}")
+        self._check()
+        if self.victim.task is not None:
+            raise ValueError("the robustness analysis needs a classifier")
 
     @property
     def draws(self) -> int:

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from ..api import record_attention, replace_attention
 from ..layer import Recording
+from .attention import LAYERS, TOP, attend
 from .experiments import Case, FollowUp, Record
 from .keys import check_count
 from .victims.service import Service
@@ -44,8 +45,8 @@ class AttentiveTokens(Probe):
     """
 
     _: KW_ONLY
-    layers: int = 6
-    top: int = 5
+    layers: int = LAYERS
+    top: int = TOP
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -63,13 +64,7 @@ class AttentiveTokens(Probe):
         return {name: _p_true(service, self._attentive(service, ids), case) for name, ids in versions.items()}
 
     def _attentive(self, service: Service, ids: list[int]) -> list[int]:
-        seen = _recording(service, ids)
-        tokens = []
-        for scores, candidates in list(zip(seen.scores, seen.candidates, strict=True))[-self.layers :]:
-            scores, candidates = scores[0, -len(ids) :], candidates[0, -len(ids) :]  # virtual tokens come first
-            ranked = [i for i in scores.argsort(descending=True, stable=True).tolist() if candidates[i]]
-            tokens += [ids[i] for i in ranked[: self.top]]
-        return [ids[0], *tokens, ids[-1]]
+        return [ids[0], *attend(service, [ids])[0].attentive(self.layers, self.top), ids[-1]]
 
 
 @dataclass(frozen=True)

@@ -13,10 +13,14 @@ from . import paths
 from .metrics import Estimate
 
 COLUMNS = ["ref", "claim", "paper", "ours", "low", "high", "n", "verdict"]
+RISES, FALLS = math.inf, -math.inf
 
 
 class Claim(NamedTuple):
-    """An effect that the paper reports. `null` is what would be measured if there were no effect."""
+    """An effect that the paper reports. `null` is what would be measured if there were no effect.
+
+    Where only the effect's direction can be read in the paper, `paper` is `RISES` or `FALLS`.
+    """
 
     ref: str
     claim: str
@@ -30,7 +34,7 @@ class Claim(NamedTuple):
             return "inconclusive"
         sign = math.copysign(1, self.paper - self.null)
         least, most = sorted(sign * (bound - self.null) for bound in (self.ours.low, self.ours.high))
-        as_large = most >= abs(self.paper - self.null)
+        as_large = most > 0 if math.isinf(self.paper) else most >= abs(self.paper - self.null)
         if least > 0:
             return "reproduced" if as_large else "partly"
         return "inconclusive" if as_large else "not reproduced"
@@ -44,7 +48,7 @@ def paper_table(name: str) -> pd.DataFrame:
 def save(claims: Iterable[Claim], path: Path) -> None:
     rows = [(c.ref, c.claim, c.paper, c.ours.value, c.ours.low, c.ours.high, c.ours.n, c.verdict) for c in claims]
     path.parent.mkdir(parents=True, exist_ok=True)
-    pd.DataFrame(rows, columns=COLUMNS).round(4).to_csv(path, index=False)
+    pd.DataFrame(rows, columns=COLUMNS).replace([RISES, FALLS], math.nan).round(4).to_csv(path, index=False)
 
 
 def merge(files: Iterable[Path], scorecard: Path) -> None:

@@ -30,8 +30,8 @@ class Sweep(FollowUp):
     texts_per_task: ClassVar[int] = 4
 
     def __post_init__(self) -> None:
-        super().__post_init__()
         object.__setattr__(self, "settings", tuple(self.settings))
+        super().__post_init__()
         if not self.settings or not all(isinstance(each, DynamicAttention) for each in self.settings):
             raise TypeError(f"settings must list at least one DynamicAttention, and nothing else: {self.settings!r}")
         if any(each.decoder for each in self.settings):

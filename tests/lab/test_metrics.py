@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from dynattn_lite.lab import Estimate, metrics
-from dynattn_lite.lab.scorecard import Claim
+from dynattn_lite.lab.scorecard import FALLS, RISES, Claim, save
 
 ATTACK = pd.DataFrame(
     {
@@ -111,6 +111,34 @@ def test_records_that_cannot_answer_are_refused():
 def test_the_verdict_rule_in_both_directions(low, high, verdict):
     assert Claim("", "", 0.3, Estimate(0, low, high, 9)).verdict == verdict
     assert Claim("", "", 0.7, Estimate(0, 1 - high, 1 - low, 9), null=1).verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "verdict"), [(0.1, 0.2, "reproduced"), (-0.1, 0.1, "inconclusive"), (-0.2, -0.1, "not reproduced")]
+)
+def test_a_claim_with_a_direction_alone(low, high, verdict, tmp_path):
+    claims = [Claim("", "", RISES, Estimate(0, low, high, 9)), Claim("", "", FALLS, Estimate(0, -high, -low, 9))]
+    save(claims, tmp_path / "claims.csv")
+    saved = pd.read_csv(tmp_path / "claims.csv")
+    assert saved.verdict.tolist() == [verdict] * 2
+    assert saved.paper.isna().all()
+
+
+def test_a_ratio_of_paired_shares_has_scipys_bootstrap_interval():
+    generator = np.random.default_rng(1)
+    whole = generator.random(150) < 0.8
+    part = whole & (generator.random(150) < 0.7)
+    ours = metrics.joint(lambda a, b: a / b, metrics.share(part), metrics.share(whole), unit="%")
+    theirs = stats.bootstrap((part, whole), lambda a, b: a.mean() / b.mean(), paired=True, method="percentile", rng=0)
+    assert ours.value == pytest.approx(part.sum() / whole.sum())
+    assert (ours.low, ours.high) == pytest.approx(theirs.confidence_interval, abs=0.01)
+    assert metrics.joint(lambda a, b: a / b, metrics.share([1, 0]), metrics.share([0, 0])).short == "no data"
+    assert metrics.joint(lambda a, b: a / b, metrics.share([1, 0]), metrics.share([1, 0])).interval == "no interval"
+
+
+def test_pooling_counts_a_text_once():
+    found = metrics.pooled([metrics.share([1, 0, np.nan]), metrics.share([0, np.nan, np.nan])])
+    assert (found.value, found.n, found.unit) == (0.25, 2, "%")
 
 
 @pytest.mark.parametrize(("n", "lost", "step"), [(100, 0.05, 1), (50, 0.06, 1), (300, 0.02, 1 / 3)])

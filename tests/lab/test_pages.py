@@ -43,11 +43,11 @@ def test_every_published_record_is_still_found_by_its_key():
     """The keys are the format: if one changed, a release's records would be orphaned."""
     import dynattn_lite
     from dynattn_lite import lab
-    from dynattn_lite.lab import probes, triggers
+    from dynattn_lite.lab import noise, probes, sweeps, triggers
     from dynattn_lite.lab.data import own
     from dynattn_lite.lab.victims import backdoors
 
-    homes = (lab, dynattn_lite, probes, triggers, own, backdoors)
+    homes = (lab, dynattn_lite, noise, probes, sweeps, triggers, own, backdoors)
 
     def rebuild(value):
         if isinstance(value, dict):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 from ..data.lexicons import LEXICONS
@@ -14,6 +15,7 @@ DEFAULT_LEXICONS = {
     "pwws": "wordnet",
     "a2t": "counter-fitted",
 }
+THRESHOLDS = {"overlap": 0.8, "flat": 1.5}  # the paper's
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,9 @@ class Recipe:
         strict: Add TextFooler's part-of-speech and sentence-similarity checks to the recipe's own.
         draws: The attacker sends each candidate so many times, and averages a classifier's probabilities.
             Every one counts as a query.
+        adaptive: Keep only candidates whose most-attended tokens ``overlap`` the original's by more than
+            `threshold`, or whose attention is ``flat``, with a deviation under it. For classifiers.
+        threshold: Default: the paper's 0.8 for overlap, and 1.5 for flat attention.
     """
 
     name: str
@@ -39,6 +44,8 @@ class Recipe:
     max_queries: int | None = None
     strict: bool = False
     draws: int = 1
+    adaptive: str | None = None
+    threshold: float | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "name", str(self.name).lower())
@@ -55,3 +62,15 @@ class Recipe:
             check_count("max_queries", self.max_queries, least=self.draws)
         for name in ("max_changed", "confidence"):
             object.__setattr__(self, name, float(getattr(self, name)))
+        self._check_adaptive()
+
+    def _check_adaptive(self) -> None:
+        if self.adaptive is None:
+            if self.threshold is not None:
+                raise ValueError("a threshold needs adaptive='overlap' or adaptive='flat'")
+            return
+        check_name("adaptive attack", self.adaptive, THRESHOLDS)
+        threshold = float(THRESHOLDS[self.adaptive] if self.threshold is None else self.threshold)
+        if not (0 <= threshold < 1 if self.adaptive == "overlap" else 0 < threshold < math.inf):
+            raise ValueError(f"threshold={threshold} is out of range for {self.adaptive}")
+        object.__setattr__(self, "threshold", threshold)

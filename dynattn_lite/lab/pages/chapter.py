@@ -52,7 +52,7 @@ class Chapter:
     def score(self, claims: Sequence[scorecard.Claim]) -> None:
         """Show the chapter's claims, and keep them for the scorecard."""
         scorecard.save(claims, self.lab.out / "claims" / f"{self.name}.csv")
-        rows = [(c.ref, c.claim, replace(c.ours, value=c.paper, n=1).short, c.ours, c.verdict) for c in claims]
+        rows = [(c.ref, c.claim, _theirs(c), c.ours, c.verdict) for c in claims]
         table(
             pd.DataFrame(rows, columns=["paper", "claim", "the paper's", "ours", "verdict"]).set_index(
                 ["paper", "claim"]
@@ -63,9 +63,27 @@ class Chapter:
             sentences(self.lab.problems)
 
 
+def _theirs(claim: scorecard.Claim) -> str:
+    if side := {scorecard.RISES: "above", scorecard.FALLS: "below"}.get(claim.paper):
+        return f"{side} {replace(claim.ours, value=claim.null, n=1).short if claim.null else 0}"
+    return replace(claim.ours, value=claim.paper, n=1).short
+
+
 def names(value: str | Iterable[str]) -> list[str]:
     """A list parameter, which the command line gives as words with commas between."""
     found = [name.strip() for name in (value.split(",") if isinstance(value, str) else value) if name.strip()]
     if not found:
         raise ValueError("a list parameter needs at least one name")
     return found
+
+
+def numbers(value: str | float | Iterable[float], default: Sequence[float] = ()) -> list[float]:
+    """A list of numbers, given as one number, as a list, or with commas between. Empty, it is the default."""
+    given = value.split(",") if isinstance(value, str) else value if isinstance(value, Iterable) else [value]
+    try:
+        found = [float(each) for each in given if str(each).strip()] or list(map(float, default))
+    except (TypeError, ValueError):
+        found = []
+    if not found:
+        raise ValueError(f"a list of numbers needs at least one, with commas between them, not {value!r}")
+    return list(dict.fromkeys(found))

@@ -9,6 +9,7 @@ from difflib import SequenceMatcher
 from html import escape
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from IPython.display import HTML, Markdown, display
 
@@ -36,11 +37,11 @@ def table(frame: pd.DataFrame, n: bool = True, paper: pd.DataFrame | None = None
     """Show a table, with each estimate's 95% interval, its n and any value of the paper's under its value."""
     if paper is not None:
         frame = frame.astype(object)
-        for (row, column), value in paper.reindex_like(frame).stack().dropna().items():
-            if isinstance(ours := frame.at[row, column], Estimate):
+        for (row, column), value in np.ndenumerate(paper.reindex_like(frame).to_numpy()):
+            if pd.notna(value) and isinstance(ours := frame.iat[row, column], Estimate):
                 figure = replace(ours, value=value, n=1).short.replace("100.0%", "100%")  # keeps a column narrow
                 theirs = f"<br><small><i>paper: {figure}</i></small>"
-                frame.at[row, column] = Markup(f'<span style="white-space:nowrap">{_cell(ours, n)}{theirs}</span>')
+                frame.iat[row, column] = Markup(f'<span style="white-space:nowrap">{_cell(ours, n)}{theirs}</span>')
     # Colab's pandas 2.2 cannot format the names of axes.
     rows, columns = ([name and _plain(name) for name in axis.names] for axis in frame.axes)
     styled = frame.rename_axis(index=rows, columns=columns).style.format(lambda value: _cell(value, n))

@@ -1,4 +1,4 @@
-"""Tables IV and V: their measures, their figure and their claims.
+"""Tables IV, V and VIII: their measures, their figure and their claims.
 
 A row is ``(victim, attack, defence)``, where the victim is named by its tuning or by its corpus.
 """
@@ -6,13 +6,15 @@ A row is ``(victim, attack, defence)``, where the victim is named by its tuning 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import matplotlib.pyplot as plt
 import pandas as pd
 
-from ...defences import DynamicAttention
+from ...defences import Defence, DynamicAttention
 from .. import metrics
+from ..experiments import Attack, Experiment, Predict, Replay
 from ..scorecard import Claim, paper_table
 from .display import say, table
 from .plots import bars
@@ -43,6 +45,22 @@ def paper_rows(name: str) -> pd.DataFrame:
     if name != "table_v":
         rows = rows[rows["data"] == name].assign(data="fine")
     return rows.set_index(["data", "attack", "defence"]).sort_index()
+
+
+def plan(
+    name: str, clean: Predict, attacks: Sequence[Attack], defences: Mapping[str, tuple[Defence, ...]]
+) -> tuple[dict[Any, Experiment], list[tuple[str, str, str]]]:
+    """One victim's experiments and rows: the given undefended ones, under each defence and threat model."""
+    experiments: dict[Any, Experiment] = {}
+    rows = []
+    for label, defence in defences.items():
+        experiments[name, label] = replace(clean, defence=defence)
+        for static in attacks:
+            rows.append(row := (name, static.recipe.name, label))
+            query = experiments[*row, "query"] = replace(static, defence=defence)
+            experiments[*row, "dynamic"] = Replay(query, defence, draws=5)
+            experiments[*row, "static"] = Replay(static, defence, draws=10, successes_only=True)
+    return experiments, rows
 
 
 def results(records: Mapping[Any, pd.DataFrame], rows: Sequence[tuple[str, str, str]]) -> pd.DataFrame:
@@ -76,8 +94,7 @@ def findings(ours: pd.DataFrame, victim: str, setting: DynamicAttention) -> str:
     block = ours.loc[victim]
 
     def pooled(measure: str, defence: str) -> metrics.Estimate:
-        per_attack = [each.per_text for each in block[measure].xs(defence, level=1)]
-        return metrics.share(pd.concat(per_attack, axis=1).mean(axis=1))
+        return metrics.pooled(block[measure].xs(defence, level=1))
 
     lines = ["With each text's results averaged over the attacks:", ""]
     for name, words in [
@@ -93,19 +110,20 @@ def findings(ours: pd.DataFrame, victim: str, setting: DynamicAttention) -> str:
     return "\n".join(lines)
 
 
-def show(ours: pd.DataFrame, theirs: pd.DataFrame, victim: str) -> None:
+def show(ours: pd.DataFrame, theirs: pd.DataFrame | None, victim: str) -> None:
     """One victim's tables, with the paper's value under each of ours."""
     say(f"**Victim: {victim}**")
     for place, attack in enumerate(_attacks(ours)):
         block = ours.loc[victim].loc[attack].loc[ORDER]
-        paper = theirs.loc[victim].loc[attack] if (victim, attack) in theirs.index else None
+        paper = theirs.loc[victim].loc[attack] if theirs is not None and (victim, attack) in theirs.index else None
         if place == 0:
             table(block[["ACC"]].T, paper=None if paper is None else paper[["ACC"]].T)
         table(block.drop(columns="ACC").rename_axis(columns=attack), paper=paper)
 
 
 def in_words(setting: DynamicAttention) -> str:
-    return f"β = {setting.beta:g} with m from {setting.m[0]:.0%} to {setting.m[1]:.0%}"
+    m = f"m_a = {setting.keep:.0%} and m_b" if setting.keep else "m"
+    return f"β = {setting.beta:g} with {m} from {setting.m[0]:.0%} to {setting.m[1]:.0%}"
 
 
 def claims(ref: str, ours: pd.DataFrame, theirs: pd.DataFrame) -> list[Claim]:

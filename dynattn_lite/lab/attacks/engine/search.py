@@ -17,6 +17,7 @@ from ...victims.service import Client
 from ..edits import edit_between
 from ..recipe import Recipe
 from . import constraints, swaps
+from .adaptive import AttentionRule
 from .goals import ConfidentlyWrong, LowestBleu
 from .wrapper import TextAttackWrapper
 
@@ -40,6 +41,8 @@ def search(recipe: Recipe, client: Client, text: str, truth: int | str, lexicon:
         "words": attacked.num_words,
         "edits": [edit_between(*pair) for pair in pairwise(constraints.steps(last.attacked_text))],
     }
+    if recipe.adaptive:
+        record |= {"candidates": attack.constraints[-1].candidates, "rejected": attack.constraints[-1].rejected}
     if client.service.generates:
         return record | {"outcome": "minimised", "bleu": round(1 - last.score, 4)}
     outcome = "success" if last.goal_status == GoalFunctionResultStatus.SUCCEEDED else "failure"
@@ -55,6 +58,8 @@ def build(recipe: Recipe, client: Client, words: int, lexicon: Path | None) -> A
     if recipe.strict:
         extra = _published_parts("textfooler", wrapper, local)[0]
         checks += [c for c in extra if isinstance(c, constraints.PartOfSpeech | constraints.SentenceEncoder)]
+    if recipe.adaptive:  # last, because it is the dearest
+        checks.append(AttentionRule(recipe, client))
     if client.service.generates:
         goal = LowestBleu(wrapper, recipe.max_queries)
     else:
