@@ -9,7 +9,7 @@ from dynattn_lite.lab.pages import numbers
 from dynattn_lite.lab.pages.heatmaps import Grid
 from dynattn_lite.lab.profiles import GENERATION_SETTING, Profile, paper_setting
 from dynattn_lite.lab.sweeps import Sweep, classifier_grid, generator_grid
-from dynattn_lite.lab.victims.models import load_generator, pack_weights
+from dynattn_lite.lab.victims.models import load_generator, pack_weights, skip_unread_tokens
 from dynattn_lite.lab.victims.service import Service
 
 # With equal bounds nothing is drawn, so a plain call of the model is an oracle.
@@ -58,6 +58,10 @@ def test_a_generator_decodes_many_defences_at_once_as_it_would_one_by_one():
             model(**batch, decoder_input_ids=batch["input_ids"]).logits, stock, atol=1e-3, rtol=0
         )
     assert service.ask_under_each(defences, text, 7) == expected
+    skip_unread_tokens(model)
+    assert service.ask([text]) == expected[:1]
+    with service.defended((DynamicAttention(1, decoder=True),)):  # changes nothing, but decodes with no cache
+        assert service.ask([text]) == expected[:1]
     assert service.references([text, text]) == [expected[0]] * 2
 
 

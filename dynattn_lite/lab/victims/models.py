@@ -84,7 +84,12 @@ def load_saved(folder: Path, generates: bool) -> tuple[Any, Any]:
 
 
 def skip_unread_tokens(model: Any) -> None:
-    """These classifiers read the first token alone, so the last layer need finish no other: an eighth of six layers."""
+    """Do not finish tokens that nothing reads.
+
+    BERT's classifiers read the first token alone, which spares an eighth of six layers. Decoding reads the last.
+    """
+    if model.config.is_encoder_decoder and model.can_generate():
+        model.get_output_embeddings().register_forward_pre_hook(lambda _module, inputs: (inputs[0][:, -1:],))
     if model.config.model_type == "bert":
         after_attention = model.bert.encoder.layer[-1].attention.output
     elif model.config.model_type == "distilbert":

@@ -15,7 +15,8 @@ from ..recipe import Recipe
 class AttentionRule(Constraint):
     """Keeps candidates whose attentive tokens overlap the original's, or whose attention is flat.
 
-    The attacker owns the local model, so looking inside it is no query. Each look has a draw of its own.
+    The attacker owns the local model, so looking inside it is no query. All looks share one draw,
+    because on two draws a defended model often does not agree even with itself.
     """
 
     def __init__(self, recipe: Recipe, client: Client) -> None:
@@ -23,7 +24,7 @@ class AttentionRule(Constraint):
         assert recipe.threshold is not None
         self.rule, self.threshold = recipe.adaptive, recipe.threshold
         self.candidates = self.rejected = 0
-        self._eyes = Client(client.service, seed_from(client.seed, "attention"))
+        self._service, self._seed = client.service, seed_from(client.seed, "attention")
         self._original: Attended | None = None
 
     def _check_constraint(self, transformed_text: Any, reference_text: Any) -> bool:
@@ -42,5 +43,5 @@ class AttentionRule(Constraint):
     def _look(self, texts: list[Any]) -> list[Attended]:
         if not texts:
             return []
-        service, seeds = self._eyes.service, self._eyes.next_seeds(len(texts))
+        service, seeds = self._service, [self._seed] * len(texts)
         return service.exclusively(lambda: attend(service, service.encode([text.text for text in texts]), seeds))
