@@ -65,6 +65,17 @@ def test_a_generator_decodes_many_defences_at_once_as_it_would_one_by_one():
     assert service.references([text, text]) == [expected[0]] * 2
 
 
+def test_texts_that_share_a_generators_batch_keep_their_own_outputs_and_draws():
+    service = Service(*load_generator("google-t5/t5-small"), "translate English to German: ")
+    texts = list(enumerate(["The old dog sleeps in the garden.", "It rains.", "We walked home after the film."]))
+
+    def translate(item):
+        return service.ask([item[1]] * 2, [item[0], 9])
+
+    with service.defended((DefensiveDropout(0.3),)):
+        assert service.for_each(translate, texts) == list(map(translate, texts))
+
+
 def grid_of(clean, adversarial, settings):
     attack = Attack(Victim("any"), Data("sample"), "pwws", n=len(clean))
     records = pd.DataFrame({"text": map(str, range(len(clean))), "clean": clean, "adversarial": adversarial})

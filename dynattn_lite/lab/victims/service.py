@@ -46,8 +46,11 @@ class Service:
                 self.defence = ()
 
     def for_each(self, work: Callable[[_Item], Any], items: Sequence[_Item]) -> list[Any]:
-        """Work on several texts. On a GPU they share batches; on a CPU no text meets another, even in rounding."""
-        if not self.fills_batches or len(items) < 2:
+        """Work on several texts. They share batches on a GPU, and in cached decoding, which mostly waits for memory.
+
+        Elsewhere no text meets another, even in rounding.
+        """
+        if not (self.fills_batches or self._decodes_from_cache) or len(items) < 2:
             return [work(item) for item in items]
         self._batcher = Batcher(self._answer)
         try:
@@ -97,6 +100,10 @@ class Service:
         mask = torch.arange(width) < torch.tensor([len(row) for row in rows])[:, None]
         return {"input_ids": ids.to(self.model.device), "attention_mask": mask.long().to(self.model.device)}
 
+    @property
+    def _decodes_from_cache(self) -> bool:
+        return self.generates and not any(each.decoder for each in self.defence)
+
     def _answer(self, texts: Sequence[str], seeds: Sequence[int] | None) -> list[Answer]:
         rows = self.encode(texts) if texts else []
         waiting = sorted(range(len(rows)), key=lambda i: -len(rows[i]))
@@ -125,7 +132,7 @@ class Service:
 
     def _generate(self, rows: list[list[int]], **given: Any) -> list[str]:
         limits = [2 * len(row) + 8 for row in rows]  # each text's own, so that its neighbours do not matter
-        greedy = {"num_beams": 1, "do_sample": False, "use_cache": not any(each.decoder for each in self.defence)}
+        greedy = {"num_beams": 1, "do_sample": False, "use_cache": self._decodes_from_cache}
         outputs = self.model.generate(**self.pad(rows), max_new_tokens=max(limits), **greedy, **given).tolist()
         cut = [output[: 1 + limit] for output, limit in zip(outputs, limits, strict=True)]
         return list(self.tokenizer.batch_decode(cut, skip_special_tokens=True))
