@@ -41,14 +41,10 @@ CHANGES = {
     "betas": ("0.35", '"beta": 0.35'),
     "bounds": ("0.15,0.55", '"m": [0.15, 0.55]'),
     "shares": ("0.35", '"share": 0.35'),
-    "overlap": (0.35, '"adaptive": "overlap", "threshold": 0.35'),
-    "deviation": (0.35, '"adaptive": "flat", "threshold": 0.35'),
     "max_drop": (0.35, '"max_drop": 0.35'),
     "text_column": ("words", '"text_column": "words"'),
     "label_column": ("stars", '"label_column": "stars"'),
     "label_map": ("no=0,yes=1", '"label_map": {"no": "0", "yes": "1"}'),
-    ("dataset_shift", "data"): ("sample", '"name": "sample"'),
-    ("dataset_shift", "trained_on"): ("sample", '"name": "sample", "split": "train"'),
     ("your_own_model", "data"): ("mine.csv", '"data": "mine.csv"'),
 }
 RUNNING = {
