@@ -19,6 +19,7 @@ parts:
       - file: notebooks/07_three_threat_models
       - file: notebooks/08_stability
       - file: notebooks/09_toxicity_and_spam
+      - file: notebooks/12_generation
   - caption: Versatility
     chapters:
       - file: notebooks/10_backdoors
