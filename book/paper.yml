@@ -29,7 +29,7 @@ items:
   Fig. 11: M, prompt-tuned
   Fig. 12: Accuracy over m and β, GPT-2
   Fig. 13: M, GPT-2
-  Fig. 14: M, on tweets
+  Fig. 14: M, on tweets; the paper's text also cites it for T5
   Fig. 15: Distances between swapped words
   Fig. 16: As Fig. 7, with 20% modified
   Fig. 17: As Fig. 7, with 40% modified

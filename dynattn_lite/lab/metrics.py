@@ -34,12 +34,7 @@ class Estimate:
 
     def __sub__(self, other: Estimate) -> Estimate:
         difference = joint(operator.sub, self, other, unit="points" if self.unit == "%" else self.unit)
-        if difference.unit != "points" or math.isnan(difference.low):
-            return difference
-        # The bootstrap cannot imagine a kind of disagreement that it never saw, so few of them look too certain.
-        value, margin = difference.value, _wilson(0, difference.n)[1]
-        low, high = max(-1, min(difference.low, value - margin)), min(1, max(difference.high, value + margin))
-        return replace(difference, low=low, high=high)
+        return cautious(difference) if difference.unit == "points" else difference
 
     def number(self, value: float) -> str:
         if self.unit in ("%", "points"):
@@ -92,6 +87,15 @@ def joint(combine: Callable[..., float], *parts: Estimate, unit: str = "") -> Es
     if not math.isfinite(value):
         return Estimate(math.nan, math.nan, math.nan, 0, unit)
     return Estimate(value, *((low, high) if math.isfinite(high - low) else (math.nan, math.nan)), len(columns), unit)
+
+
+def cautious(difference: Estimate) -> Estimate:
+    """Widen a difference of shares: the bootstrap cannot imagine a kind of disagreement that it never saw."""
+    if math.isnan(difference.low):
+        return difference
+    value, margin = difference.value, _wilson(0, difference.n)[1]
+    low, high = min(difference.low, max(-1, value - margin)), max(difference.high, min(1, value + margin))
+    return replace(difference, low=low, high=high)
 
 
 def pooled(estimates: Iterable[Estimate]) -> Estimate:

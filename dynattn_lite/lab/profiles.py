@@ -32,7 +32,7 @@ class SweepSize(NamedTuple):
     """Every pair of `bounds` is a range of m, and is tried with every β."""
 
     texts: int = 1000
-    bounds: tuple[float, ...] = tuple(tenths / 10 for tenths in range(11))
+    bounds: tuple[float, ...] = (0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1)
     betas: tuple[float, ...] = (0, 0.2, 0.4, 0.6, 0.8)
 
 

@@ -63,7 +63,8 @@ class Sweep(FollowUp):
 
 def classifier_grid(bounds: Iterable[float], betas: Iterable[float]) -> tuple[DynamicAttention, ...]:
     """Every β with every range of m between two of the bounds."""
-    ranges = list(combinations(sorted(set(bounds)), 2))
+    if not (ranges := list(combinations(sorted(set(bounds)), 2))):
+        raise ValueError("a range of m needs at least two different bounds")
     return tuple(DynamicAttention(beta, m) for beta in sorted(set(betas)) for m in ranges)
 
 

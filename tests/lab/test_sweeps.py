@@ -93,6 +93,13 @@ def test_m_adds_two_accuracies_with_their_own_denominators():
     assert grid.at(None)["M"].value == 0.75
 
 
+def test_a_setting_that_both_halves_choose_is_still_uncertain():
+    settings = classifier_grid((0.1, 0.2, 0.4), [0])
+    behind = grid_of([[1, 1, 0, 0]] * 20, [[0, 1, 0, 0]] * 20, settings).shortfall(settings[0])
+    assert behind.value == 0
+    assert behind.high == -behind.low == pytest.approx(0.161, abs=0.001)  # Wilson's bound for 0 of 20
+
+
 def test_the_held_out_best_is_not_flattered_by_luck():
     """All 50 settings are coin tosses, so the best is worth M = 1 however good it looks."""
     settings, generator = classifier_grid((0, 0.1, 0.2, 0.4, 0.7), (0, 0.2, 0.4, 0.6, 0.8)), np.random.default_rng(0)
@@ -113,6 +120,8 @@ def test_bad_settings_are_refused():
     for settings in ([], [DefensiveDropout()]):
         with pytest.raises(TypeError, match="at least one DynamicAttention"):
             Sweep(attack, settings)
+    with pytest.raises(ValueError, match="two different bounds"):
+        classifier_grid([0.1, 0.1], [0])
     with pytest.raises(ValueError, match="encoder alone"):
         Sweep(attack, [DynamicAttention(decoder=True)])
 

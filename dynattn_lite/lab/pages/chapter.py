@@ -71,7 +71,7 @@ def _theirs(claim: scorecard.Claim) -> str:
 
 def names(value: str | Iterable[str]) -> list[str]:
     """A list parameter, which the command line gives as words with commas between."""
-    found = [name.strip() for name in (value.split(",") if isinstance(value, str) else value) if name.strip()]
+    found = [name.strip().lower() for name in (value.split(",") if isinstance(value, str) else value) if name.strip()]
     if not found:
         raise ValueError("a list parameter needs at least one name")
     return found

@@ -54,7 +54,7 @@ class Grid:
         """A setting's M, less the held-out M of the best range at the same β."""
         ours, best = self.at(setting), self.held_out([each for each in self.settings if each.beta == setting.beta])
         parts = [each[name] for each in (ours, best) for name in self._scores]
-        return metrics.joint(lambda a, b, c, d: a + b - c - d, *parts)
+        return metrics.cautious(metrics.joint(lambda a, b, c, d: a + b - c - d, *parts))
 
     def draw(self, marked: DynamicAttention) -> None:
         """Ranges of m down and β across, for each measure. `marked` is boxed."""
@@ -75,6 +75,7 @@ class Grid:
             )
             ax.set(title=f"{title}\n(undefended: {values[0]:.2f})", xlabel="β", ylabel="")
             ax.set_xticklabels([f"{beta:g}" for beta in betas])
+            ax.tick_params(length=0)
             if marked in self.settings:
                 corner = (betas.index(marked.beta), rows.index(self._range(marked)))
                 ax.add_patch(Rectangle(corner, 1, 1, fill=False, edgecolor="#D55E00", linewidth=2.5, clip_on=False))

@@ -22,7 +22,7 @@ from .pools import Cluster, Pool, Processes
 from .worker import Files, Task
 
 GPU_TEXTS_PER_TASK = 32
-GENERATED_TEXTS_PER_TASK = 8
+GENERATED_TEXTS_PER_TASK = 8  # for every experiment, so that a text is always decoded with the same others
 _PROGRESS = "{percentage:3.0f}% |{bar:20}| {remaining} left  {desc}"
 _Key = TypeVar("_Key", bound=Hashable)
 
@@ -161,9 +161,8 @@ class Lab:
         words = None
         if isinstance(experiment, Attack) and (lexicon := _lexicon(experiment)):
             words = Files(lexicon, log.made_by[f"lexicon {experiment.recipe.lexicon}"], is_folder=False)
-        size = GPU_TEXTS_PER_TASK if pool.abilities[1] else experiment.texts_per_task
-        if experiment.victim.task is not None:
-            size = max(size, GENERATED_TEXTS_PER_TASK)
+        size = experiment.texts_per_task if experiment.victim.task is None else GENERATED_TEXTS_PER_TASK
+        size = GPU_TEXTS_PER_TASK if pool.abilities[1] else size
         for start in range(0, len(missing), size):
             cases = {index: Case(texts[index], attacks.get(index)) for index in missing[start : start + size]}
             yield Task(experiment, cases, log.made_by["precision"], model, words, pool.same_disk)
