@@ -20,9 +20,10 @@ parts:
       - file: notebooks/08_stability
       - file: notebooks/09_toxicity_and_spam
       - file: notebooks/12_generation
-  - caption: Versatility
+  - caption: Backdoors and noise
     chapters:
       - file: notebooks/10_backdoors
+      - file: notebooks/15_robustness
   - caption: Beyond the paper
     chapters:
       - file: notebooks/11_your_own_model

@@ -53,7 +53,9 @@ questions:
     refs: [Table I, Table II, Table III]
   - statement: It disarms backdoors
     refs: [Fig. 5, Fig. 6]
-  - statement: It also helps with generation and dataset shift
-    refs: [Table VII, Table VIII, Table X]
-  - statement: It holds against attackers who adapt
-    refs: [Table IX]
+  - statement: It also helps translation and summarisation
+    refs: [Table VII, Table X]
+  - statement: It keeps the model steady under noise
+    refs: ["Introduction, 98%", Fig. 7, Fig. 16, Fig. 17]
+  - statement: It holds under dataset shift and adaptive attacks
+    refs: [Table VIII, Table IX]
