@@ -20,6 +20,7 @@ parts:
       - file: notebooks/08_stability
       - file: notebooks/09_toxicity_and_spam
       - file: notebooks/12_generation
+      - file: notebooks/13_choosing_m_and_beta
   - caption: Backdoors and noise
     chapters:
       - file: notebooks/10_backdoors
