@@ -1,4 +1,4 @@
-"""Tables IV, V and VIII: their measures, their figure and their claims.
+"""Tables IV and V: their measures, their figure and their claims.
 
 A row is ``(victim, attack, defence)``, where the victim is named by its tuning or by its corpus.
 """
