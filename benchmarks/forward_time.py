@@ -7,7 +7,7 @@ from itertools import product
 from typing import Any
 
 import torch
-from report import DEVICES, RESULTS, device_label, geometric_mean, options, ratio, seconds, show
+from report import RESULTS, device_label, geometric_mean, options, ratio, seconds, show
 from transformers import AutoModel, AutoTokenizer
 
 from dynattn_lite import DynamicAttention, defend
@@ -36,7 +36,7 @@ def main() -> None:
     rows: list[Mapping[str, object]] = []
     claims: dict[int, scorecard.Claim] = {}
     cores = torch.get_num_threads()
-    for device, precision in product(DEVICES, ("float32", "bfloat16")):
+    for device, precision in product(settings.devices, ("float32", "bfloat16")):
         model = AutoModel.from_pretrained(BERT_BASE, attn_implementation="sdpa")
         model.to(device, hardware.PRECISIONS[precision])
         emulated = device == "cpu" and precision == "bfloat16" and not hardware.cpu_has_bfloat16()
@@ -51,12 +51,12 @@ def main() -> None:
             }
             times = compare(model, tokenizer, texts, tokens, pairs * (2 if tokens == 128 else 1))
             rows.append(row | {"batch": f"{texts} × {tokens} tokens", "defended / stock": ratio(*times)})
-            if precision == "float32":  # a length's first row, which has one thread, is its steadiest
+            if (device, precision) == ("cpu", "float32"):  # a length's first row, which has one thread, is its steadiest
                 words = f"a defended pass over {tokens} tokens takes no longer than a stock one"
                 claim = scorecard.Claim("Abstract, cost", words, 1, geometric_mean(*times), null=AIM)
                 claims.setdefault(tokens, claim)
     show("forward_time", rows, settings.save)
-    if settings.save:
+    if settings.save and claims:
         scorecard.save(claims.values(), RESULTS / "claims" / "forward_time.csv")
         scorecard.gather(RESULTS)
 

@@ -10,7 +10,7 @@ from itertools import accumulate
 from typing import Any
 
 import torch
-from report import DEVICES, device_label, options, show
+from report import device_label, options, show
 from transformers import AutoModel, AutoTokenizer, ModernBertConfig
 
 from dynattn_lite import DynamicAttention, defend
@@ -40,7 +40,7 @@ def main() -> None:
     model = AutoModel.from_config(ModernBertConfig(reference_compile=False), attn_implementation="sdpa").eval()
     weights = sum(weight.nbytes for weight in model.parameters())
     rows: list[Mapping[str, object]] = []
-    for device in DEVICES:
+    for device in settings.devices:
         stock = peak_of_pass(model.to(device), settings.tokens)
         with defend(model, DynamicAttention(), tokenizer=tokenizer):
             defended = peak_of_pass(model, settings.tokens)

@@ -20,7 +20,8 @@ DEVICES = ["cpu", *(["cuda"] if torch.cuda.is_available() else [])]
 
 def options(description: str | None, **counts: int) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("--save", action="store_true", help="replace the book's table")
+    parser.add_argument("--save", action="store_true", help="replace these devices' rows in the book's table")
+    parser.add_argument("--devices", nargs="+", choices=DEVICES, default=DEVICES, help="where a script has a choice")
     for name, default in counts.items():
         parser.add_argument(f"--{name}", type=int, default=default, help=f"default: {default}")
     return parser.parse_args()
@@ -56,4 +57,13 @@ def show(name: str, rows: list[Mapping[str, object]], save: bool) -> None:
     if save:
         path = RESULTS / "benchmarks" / f"{name}.csv"
         path.parent.mkdir(parents=True, exist_ok=True)
+        if "device" in table and path.exists():
+            saved = pd.read_csv(path, dtype=str)
+            table = pd.concat([saved[~_is_cpu(saved).isin(_is_cpu(table))], table])
+            table = table.iloc[np.argsort(~_is_cpu(table).to_numpy(), kind="stable")]
         table.to_csv(path, index=False)
+
+
+def _is_cpu(table: pd.DataFrame) -> pd.Series:
+    """The book keeps the rows of one CPU and of one GPU."""
+    return table["device"].str.contains("CPU")

@@ -49,7 +49,7 @@ class Profile:
 
     Attributes:
         encoder: The BERT of the wide grids.
-        headline: A larger BERT, to give to a chapter as its ``model``.
+        headline: A larger BERT, which chapters call ``larger``.
         decoder: The GPT-2.
         generator: The T5.
         attacked: How many texts an attack is given, for each corpus.
@@ -96,8 +96,13 @@ class Profile:
         return self.attacked.get(name, self.attacked["amazon"])
 
     def victim(self, data: str, tuning: str = "fine", model: str | None = None, seed: int = 0) -> Victim:
-        """A classifier trained on a corpus. `tuning` is also allowed to be ``gpt``, for the fine-tuned GPT-2."""
-        check_name("tuning", tuning, (*_RECIPES, "gpt"))
+        """A classifier trained on a corpus.
+
+        `tuning` may also name another fine-tuned model: ``gpt`` for the decoder, or ``larger`` for the headline BERT.
+        """
+        check_name("tuning", tuning, (*_RECIPES, "gpt", "larger"))
+        if tuning == "larger":
+            tuning, model = "fine", model or self.headline
         model = model or (self.decoder if tuning == "gpt" else self.encoder)
         if tuning == "gpt":
             tuning, (epochs, rate) = "fine", _GPT

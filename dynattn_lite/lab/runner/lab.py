@@ -14,13 +14,13 @@ from .. import hardware, paths
 from ..experiments import Attack, Case, Experiment, word_list
 from ..keys import check_count, check_name, digest
 from ..records import Log, Writer, read_logs
+from ..victims.service import GPU_TEXTS_AT_ONCE
 from ..victims.store import weights
 from . import lineage
 from .estimate import announce, words_read
 from .pools import Cluster, Pool, Processes
 from .worker import Files, Task
 
-GPU_TEXTS_PER_TASK = 32
 GENERATED_TEXTS_PER_TASK = 8  # for every experiment, so that a text is always decoded with the same others
 _PROGRESS = "{percentage:3.0f}% |{bar:20}| {remaining} left  {desc}"
 _Key = TypeVar("_Key", bound=Hashable)
@@ -161,7 +161,7 @@ class Lab:
         if isinstance(experiment, Attack) and (lexicon := word_list(experiment)):
             words = Files(lexicon, log.made_by[f"lexicon {experiment.recipe.lexicon}"], is_folder=False)
         size = experiment.texts_per_task if experiment.victim.task is None else GENERATED_TEXTS_PER_TASK
-        size = GPU_TEXTS_PER_TASK if pool.abilities[1] else size
+        size = GPU_TEXTS_AT_ONCE if pool.abilities[1] else size
         for start in range(0, len(missing), size):
             cases = {index: Case(texts[index], attacks.get(index)) for index in missing[start : start + size]}
             yield Task(experiment, cases, log.made_by["precision"], model, words, pool.same_disk)

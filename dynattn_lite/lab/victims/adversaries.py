@@ -18,7 +18,7 @@ from ..attacks import apply_edits
 from ..data import Text, lexicons
 from . import speed
 from .hardening import AdversarialTraining, Bottleneck
-from .service import Client, Service
+from .service import GPU_TEXTS_AT_ONCE, Client, Service
 
 
 def adversarial_texts(
@@ -36,12 +36,18 @@ def adversarial_texts(
     chosen = chooser.sample(texts, math.ceil(settings.share * len(texts)))
     answers = service.ask([text.text for text in chosen])
     right = [text for text, logits in zip(chosen, answers, strict=True) if logits.argmax() == text.label]
-    found = []
+    seeded = [(text, chooser.getrandbits(32)) for text in right]
+
+    def attack(case: tuple[Text, int]) -> Text | None:
+        (text, label), seed = case
+        result = search(recipe, Client(service, seed), text, label, lexicon)
+        return Text(apply_edits(text, result["edits"]), label) if result["outcome"] == "success" else None
+
+    found: list[Text] = []
+    starts = range(0, len(seeded), GPU_TEXTS_AT_ONCE)
     with torch.random.fork_rng():  # the first attack of a process loads a model
-        for text, label in tqdm(right, desc="attacking training texts", mininterval=5, leave=False):
-            result = search(recipe, Client(service, chooser.getrandbits(32)), text, label, lexicon)
-            if result["outcome"] == "success":
-                found.append(Text(apply_edits(text, result["edits"]), label))
+        for at in tqdm(starts, desc="attacking training texts", unit="group", mininterval=5, leave=False):
+            found += filter(None, service.for_each(attack, seeded[at : at + GPU_TEXTS_AT_ONCE]))
     if not found:
         warnings.warn(f"{recipe.name} failed on all {len(chosen)} training texts, so this epoch is plain", stacklevel=2)
     return found

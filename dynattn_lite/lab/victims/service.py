@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 from transformers.modeling_outputs import BaseModelOutput
@@ -20,6 +21,7 @@ from .models import max_tokens
 
 # Tokens per forward pass. More gains nothing on a CPU; a GPU starts high and halves as it must.
 BATCH_TOKENS = {"cpu": 2048, "cuda": 65536}
+GPU_TEXTS_AT_ONCE = 32  # searches that share their batches
 
 Answer = Any  # float32 logits on the CPU, or a generated text
 Defence = defences.Defence | Sampling
@@ -95,15 +97,17 @@ class Service:
             return work()
 
     def encode(self, texts: Sequence[str]) -> list[list[int]]:
-        texts = [self.task + text for text in texts] if self.task else list(texts)
-        rows = self.tokenizer(texts, truncation=True, max_length=self.max_tokens, return_token_type_ids=False)
-        return [row or [self.tokenizer.pad_token_id] for row in rows["input_ids"]]  # GPT-2 makes nothing of ""
+        distinct = list(dict.fromkeys(texts))  # on a GPU, a text takes longer to tokenize than to draw again
+        given = [(self.task or "") + text for text in distinct]
+        rows = self.tokenizer(given, truncation=True, max_length=self.max_tokens, return_token_type_ids=False)
+        ids = dict(zip(distinct, rows["input_ids"], strict=True))
+        return [ids[text] or [self.tokenizer.pad_token_id] for text in texts]  # GPT-2 makes nothing of ""
 
     def pad(self, rows: Sequence[list[int]]) -> dict[str, Tensor]:
         width, filler = max(map(len, rows)), self.tokenizer.pad_token_id
         if filler is None:
             raise ValueError("the tokenizer has no padding token: set tokenizer.pad_token and config.pad_token_id")
-        ids = torch.tensor([row + [filler] * (width - len(row)) for row in rows])
+        ids = torch.from_numpy(np.array([row + [filler] * (width - len(row)) for row in rows], dtype=np.int64))
         mask = torch.arange(width) < torch.tensor([len(row) for row in rows])[:, None]
         return {"input_ids": ids.to(self.model.device), "attention_mask": mask.long().to(self.model.device)}
 
