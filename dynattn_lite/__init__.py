@@ -2,7 +2,7 @@
 
 from .api import Handle, defend, record_attention, replace_attention
 from .attach import UnsupportedModelError
-from .defences import DefensiveDropout, DynamicAttention, ProTransformer
+from .defences import DefensiveDropout, DynamicAttention, KnownWords, ProTransformer
 from .layer import Recording
 
 __version__ = "0.1.0"
@@ -11,6 +11,7 @@ __all__ = [
     "DefensiveDropout",
     "DynamicAttention",
     "Handle",
+    "KnownWords",
     "ProTransformer",
     "Recording",
     "UnsupportedModelError",

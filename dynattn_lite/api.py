@@ -10,14 +10,15 @@ from typing import Any, TypeVar
 
 from torch import Tensor, nn
 
-from .attach import Backbone, Edits, Wrapper, find_backbones, head_dropouts, observers
-from .defences import Defence, DefensiveDropout, DynamicAttention, ProTransformer
+from .attach import Backbone, Edits, UnsupportedModelError, Wrapper, find_backbones, head_dropouts, observers
+from .defences import Defence, DefensiveDropout, DynamicAttention, KnownWords, ProTransformer
 from .draws import KeySource
 from .layer import Recording
 from .tokens import SpecialTokens
+from .words import word_list
 
 _attaching = threading.RLock()
-_Kind = TypeVar("_Kind", DynamicAttention, DefensiveDropout, ProTransformer)
+_Kind = TypeVar("_Kind", DynamicAttention, DefensiveDropout, ProTransformer, KnownWords)
 
 
 class Handle:
@@ -58,8 +59,8 @@ def defend(model: nn.Module, *defences: Defence, tokenizer: Any = None, seed: in
         model: A Hugging Face or peft model. Its weights and configuration are not touched, so
             ``save_pretrained`` saves an undefended model.
         defences: A `DynamicAttention`, a `DefensiveDropout`, or one of each: the paper's fusion.
-            Or a `ProTransformer`, alone.
-        tokenizer: The model's tokenizer, which names the special tokens. Only dynamic attention needs it.
+            Or a `ProTransformer`, alone. `KnownWords` works alone or with any of these.
+        tokenizer: The model's tokenizer. Dynamic attention and `KnownWords` need it.
         seed: Makes the sequence of draws repeatable. Without it they are unpredictable.
 
     Raises:
@@ -71,7 +72,8 @@ def defend(model: nn.Module, *defences: Defence, tokenizer: Any = None, seed: in
     if seed is not None and not isinstance(seed, Integral):
         raise TypeError(f"seed must be an integer or None, not {seed!r}")
     attention, dropout = _only(defences, DynamicAttention), _only(defences, DefensiveDropout)
-    if (robust := _only(defences, ProTransformer)) and len(defences) > 1:
+    known = _only(defences, KnownWords)
+    if (robust := _only(defences, ProTransformer)) and (attention or dropout):
         raise ValueError("ProTransformer renormalises attention, which would undo the other defence: use it alone")
     with _attaching:
         backbones = find_backbones(model)
@@ -79,8 +81,14 @@ def defend(model: nn.Module, *defences: Defence, tokenizer: Any = None, seed: in
             raise ValueError("the model is already defended: remove that handle, or give both defences to one defend()")
         if attention and tokenizer is None:
             raise ValueError("dynamic attention needs tokenizer=..., to tell special tokens from text")
+        if known and tokenizer is None:
+            raise ValueError("KnownWords needs tokenizer=..., to tell which tokens spell a word")
+        if known and len(backbones) > 1:
+            raise UnsupportedModelError("KnownWords needs one stack of layers: a decoder would still read hidden words")
         specials, source = SpecialTokens.of(tokenizer), KeySource(seed)
-        edits = {backbone: Edits(backbone, model, specials, source=source) for backbone in backbones}
+        edits = {
+            backbone: Edits(backbone, model, specials, tokenizer=tokenizer, source=source) for backbone in backbones
+        }
         if attention:
             for backbone in _parts(backbones, attention.decoder):
                 edits[backbone].attention = attention
@@ -92,6 +100,7 @@ def defend(model: nn.Module, *defences: Defence, tokenizer: Any = None, seed: in
             for backbone in _parts(backbones, robust.decoder):
                 edits[backbone].robust = robust
         last = edits[backbones[-1]]
+        last.known = word_list(tokenizer, known.words) if known else None
         heads = [Wrapper(module, last.drop_in_head) for module in head_dropouts(model, backbones) if last.dropout]
         return Handle([each for each in edits.values() if each.defends], heads)
 

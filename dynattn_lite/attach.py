@@ -23,12 +23,13 @@ from torch.overrides import TorchFunctionMode
 from transformers import PreTrainedModel
 
 from . import rectify
-from .defences import DefensiveDropout, DynamicAttention, ProTransformer
+from .defences import DefensiveDropout, DynamicAttention, ProTransformer, Ranker
 from .draws import KeySource, mix, uniform
 from .dropout import Dropper
 from .layer import Layer, Recording
 from .sdpa import Attention
 from .tokens import Positions, SpecialTokens, virtual_tokens
+from .words import WordList
 
 _CROSS_ATTENTION = re.compile(r"cross_?att|EncDecAttention|encoder_attn")
 _SOFTMAXES = (F.softmax, torch.softmax, Tensor.softmax)
@@ -51,13 +52,15 @@ class Edits:
     layers: frozenset[int] = frozenset()
     dropout: DefensiveDropout | None = None
     robust: ProTransformer | None = None
+    known: WordList | None = None
+    tokenizer: Any = None
     source: KeySource = field(default_factory=lambda: KeySource(None))
     recording: tuple[Recording, bool] | None = None
     replacements: dict[int, Tensor] = field(default_factory=dict)
 
     @property
     def defends(self) -> bool:
-        return bool(self.attention or self.dropout or self.robust)
+        return bool(self.attention or self.dropout or self.robust or self.known)
 
     def drop_in_head(self, forward: Callable[..., Tensor], x: Tensor) -> Tensor:
         """The classifier's own dropout runs after the backbone, on the draws of that pass."""
@@ -142,6 +145,8 @@ class Backbone:
         if inputs.get("input_ids") is None and inputs.get("inputs_embeds") is None:
             edits = []  # the model says what is missing
         this = Pass(self, edits, inputs)
+        if this.mask is not None:
+            args, kwargs = (), inputs | {"attention_mask": this.mask}
         token = _current.set(this)
         try:
             with this if this.dropper else nullcontext():
@@ -174,6 +179,8 @@ class Pass(TorchFunctionMode):
         self.layer: Layer | None = None
         self.awaits_values = False  # a model that builds its own map multiplies it by the values next
         self.dropper: Dropper | None = None
+        self.ranker: Ranker | None = None
+        self.mask: Tensor | None = None  # replaces the caller's
         if not edits:
             return
         lead = edits[0]  # the defence, if there is one
@@ -190,14 +197,31 @@ class Pass(TorchFunctionMode):
         present = self.positions.present
         if not present.numel():
             raise ValueError("the input holds no token at all; give an empty text at least one padding token")
+        if lead.known:
+            cache = inputs.get("past_key_values")
+            if hasattr(cache, "get_seq_length") and cache.get_seq_length() > self.prefix:
+                raise UnsupportedModelError("KnownWords cannot read the words in a cache; pass use_cache=False")
+            self._hide_unknown_words(lead.known, input_ids, mask)
         if lead.attention or lead.dropout:
             keys = lead.source.keys(len(present), present.device)
             if lead.attention:
                 first, low, high = rectify.rank_bounds(lead.attention, self.positions.text.sum(1))
                 m = uniform(mix(keys, torch.arange(backbone.depth, device=keys.device)[:, None]), low, high)
                 self.ranks = rectify.ranks_to_weaken(first, m, present.shape[1]).unbind()
+                self.ranker = lead.attention.ranker(lead.tokenizer, input_ids, self.positions.text, keys)
             if lead.dropout:
                 self.dropper = Dropper(lead.dropout.rate, keys, present)
+
+    def _hide_unknown_words(self, known: WordList, input_ids: Tensor | None, mask: Tensor | None) -> None:
+        if input_ids is None:
+            raise UnsupportedModelError("KnownWords reads input_ids, and this model is given embeddings")
+        present, text = self.positions.present, self.positions.text
+        hidden = known.missing(input_ids, text)
+        if self.backbone.causal:  # the first token would have nothing left to attend to
+            hidden &= present.cumsum(1) > 1
+        self.positions = Positions(present & ~hidden, text & ~hidden)
+        mask = present.long() if mask is None else mask.to(hidden.device)
+        self.mask = mask.masked_fill(F.pad(hidden, (mask.shape[1] - hidden.shape[1], 0)), 0)
 
     def run_layer(self, forward: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         index, lead = self.layers_run, self.edits[0]
@@ -205,6 +229,8 @@ class Pass(TorchFunctionMode):
         layer = Layer(self.positions, causal=self.backbone.causal, robust=lead.robust)
         if index in lead.layers:
             layer.defence, layer.ranks = lead.attention, self.ranks[index]
+            if ranker := self.ranker:
+                layer.rerank = lambda scores, rows: ranker(scores, rows, index)
         for edits in self.edits:
             layer.replacement = edits.replacements.get(index, layer.replacement)
             layer.recordings += [edits.recording] if edits.recording else []

@@ -3,10 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
 from numbers import Integral, Real
 from typing import Any, Literal
+
+from torch import Tensor
+
+from .words import words_in
+
+Ranker = Callable[[Tensor, slice, int], Tensor]  # scores, their rows in the batch, and the layer
 
 
 @dataclass(frozen=True)
@@ -57,6 +64,10 @@ class DynamicAttention:
         for name, value in checked.items():
             object.__setattr__(self, name, value)
 
+    def ranker(self, tokenizer: Any, input_ids: Tensor | None, text: Tensor, keys: Tensor) -> Ranker | None:
+        """Called once a batch. A subclass may return a function that changes each layer's scores; -inf bars a token."""
+        return None
+
 
 @dataclass(frozen=True)
 class DefensiveDropout:
@@ -103,7 +114,47 @@ class ProTransformer:
             raise ValueError(f"gamma={self.gamma} with epsilon={self.epsilon} would weigh every value the same")
 
 
-Defence = DynamicAttention | DefensiveDropout | ProTransformer
+@dataclass(frozen=True)
+class KnownWords:
+    """Attend to known words alone: every other word is hidden from all layers, as padding is.
+
+    Punctuation and special tokens are never hidden. It draws nothing.
+
+    Args:
+        words: The known words. Case is ignored, and an entry such as ``don't`` counts as its runs of letters.
+    """
+
+    words: Sequence[str] = field(repr=False)
+    decoder = False
+
+    def __post_init__(self) -> None:
+        known = tuple(sorted(_count_words("words", self.words)))
+        if not known:
+            raise ValueError("words holds no word, so every word of a text would be hidden")
+        object.__setattr__(self, "words", known)
+
+    @classmethod
+    def from_texts(cls, texts: Iterable[str], count: int) -> KnownWords:
+        """The words that the model's training texts hold at least `count` times."""
+        if isinstance(count, bool) or not isinstance(count, Integral) or count < 1:
+            raise ValueError(f"count must be a whole number of 1 or more, not {count!r}")
+        if not (common := [word for word, times in _count_words("texts", texts).items() if times >= count]):
+            raise ValueError(f"no word appears {count} times in these texts")
+        return cls(common)
+
+
+Defence = DynamicAttention | DefensiveDropout | ProTransformer | KnownWords
+
+
+def _count_words(name: str, texts: Any) -> Counter[str]:
+    if isinstance(texts, str) or not isinstance(texts, Iterable):
+        raise TypeError(f"{name} must be a list of strings, not a {type(texts).__name__}")
+    counts: Counter[str] = Counter()
+    for text in texts:
+        if not isinstance(text, str):
+            raise TypeError(f"{name} must be a list of strings, and holds {text!r}")
+        counts.update(words_in(text))
+    return counts
 
 
 def _share(name: str, value: Any) -> float:

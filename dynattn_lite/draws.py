@@ -59,6 +59,13 @@ def uniform(keys: Tensor, low: Tensor, high: Tensor) -> Tensor:
     return low + keys % (high - low + 1)
 
 
+def normal(keys: Tensor, width: int) -> Tensor:
+    """A row of standard normal numbers per key."""
+    bits = mix(keys[:, None], torch.arange(width, device=keys.device)) % 2**23
+    draws: Tensor = torch.special.ndtri((bits + 0.5) / 2**23)
+    return draws
+
+
 def dropout_factors(keys: Tensor, rate: float, like: Tensor) -> Tensor:
     """A row of dropout factors per key, as wide as `like`: a window on a long table of coin flips.
 

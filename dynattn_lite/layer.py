@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import torch
@@ -51,6 +52,7 @@ class Layer:
     replacement: Tensor | None = None
     recordings: list[tuple[Recording, bool]] = field(default_factory=list)  # each with: keep maps?
     robust: ProTransformer | None = None
+    rerank: Callable[[Tensor, slice], Tensor] | None = None
 
     @property
     def needs_scores(self) -> bool:
@@ -84,7 +86,11 @@ class Layer:
     def choose(self, scores: Tensor, rows: slice = ALL) -> Tensor:
         if self.ranks is None:
             return torch.zeros_like(scores, dtype=torch.bool)
-        return rectify.select(scores, part(self._candidates(scores), rows), part(self.ranks, rows))
+        candidates = part(self._candidates(scores), rows)
+        if self.rerank:
+            scores = self.rerank(scores, rows)
+            candidates = candidates & (scores > -torch.inf)
+        return rectify.select(scores, candidates, part(self.ranks, rows))
 
     def factors(self, chosen: Tensor, dtype: torch.dtype) -> Tensor:
         return rectify.key_factors(chosen, 1.0 if self.defence is None else self.defence.beta, dtype)

@@ -7,9 +7,10 @@ from typing import Any
 
 import pandas as pd
 
-from ..defences import ProTransformer
+from ..defences import DynamicAttention
 from .experiments import Experiment, Predict, Replay
 from .keys import digest
+from .variants import is_random
 
 LEAST_SUCCESSES = 20  # with fewer, a share's 95% interval can be over 40 points wide
 _LEAST_TEXTS = 5
@@ -47,8 +48,12 @@ def _problems(experiment: Experiment, frame: pd.DataFrame, undefended: pd.DataFr
     before = undefended["p_true"].reindex(unsure.index) if undefended is not None and "p_true" in undefended else None
     if before is not None and before.str[0].equals(unsure.str[0]):
         yield f"{name} had no effect: every answer equals the undefended model's."
-    elif experiment.draws > 1 and not isinstance(experiment.defence[0], ProTransformer):
+    elif experiment.draws > 1 and _should_vary(experiment):
         yield f"{name} gave each text the same answer on every draw: the draw is frozen, or m has no room to vary."
+
+
+def _should_vary(experiment: Experiment) -> bool:
+    return is_random(experiment.defence) or all(isinstance(each, DynamicAttention) for each in experiment.defence)
 
 
 def _question(experiment: Experiment) -> str:

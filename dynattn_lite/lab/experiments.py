@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from itertools import count, islice, product
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
@@ -54,6 +55,11 @@ class Experiment:
     def name(self) -> str:
         return f"{type(self).__name__.lower()}-{self.data.name}"
 
+    @property
+    def counts_words(self) -> bool:
+        """Whether it needs to know how often the victim's training texts hold each word."""
+        return any(getattr(each, "counts_words", False) for each in self.defence)
+
     def seed_for(self, text: Text, purpose: str = "") -> int:
         """A stream of draws that no other text, purpose or experiment shares."""
         return seed_from(digest(self), text.id, purpose)
@@ -80,6 +86,8 @@ class Experiment:
             raise ValueError(f"{self.data.name} has no labels, so it needs a victim with a task, such as T5")
         if Sampling() in self.defence and not isinstance(self.victim.hardening, Bottleneck):
             raise ValueError("Sampling needs a victim that was trained with a Bottleneck")
+        if self.counts_words and self.victim.data is None:
+            raise ValueError("rare words are counted in a victim's training texts, and this one has none")
         check_count("n", self.n)
         check_count("draws", getattr(self, "draws", 1))
         check_count("seed", getattr(self, "seed", 0), least=0)
@@ -110,7 +118,7 @@ class Predict(Experiment):
         self._check()
 
     def measure_one(self, service: Service, case: Case, truth: Any, lexicon: Path | None) -> Record:
-        return _judge(Client(service, self.seed_for(case.text)), case.text.text, truth, self.draws)
+        return _judge(Client(service, self.seed_for(case.text)), [case.text.text] * self.draws, truth)
 
 
 @dataclass(frozen=True)
@@ -139,8 +147,8 @@ class Attack(Experiment):
         if not isinstance(self.recipe, Recipe):
             object.__setattr__(self, "recipe", Recipe(self.recipe))
         self._check()
-        if self.recipe.draws > 1 and self.victim.task is not None:
-            raise ValueError("an attacker cannot average generated texts: leave the recipe's draws at 1")
+        if (self.recipe.draws > 1 or self.recipe.confirm) and self.victim.task is not None:
+            raise ValueError("an attacker cannot average generated texts: leave out the recipe's draws and confirm")
         if self.recipe.adaptive and self.victim.task is not None:
             raise ValueError("the adaptive attacks need a classifier")
 
@@ -148,12 +156,16 @@ class Attack(Experiment):
     def name(self) -> str:
         return f"{self.recipe.name}-{self.data.name}"
 
+    @property
+    def counts_words(self) -> bool:
+        return bool(self.recipe.common) or super().counts_words
+
     def measure_one(self, service: Service, case: Case, truth: Any, lexicon: Path | None) -> Record:
         from .attacks.engine.search import search
 
         text = case.text
         if not service.generates:
-            screened = _judge(Client(service, self.seed_for(text, "screening")), text.text, truth, SCREENING_DRAWS)
+            screened = _judge(Client(service, self.seed_for(text, "screening")), [text.text] * SCREENING_DRAWS, truth)
             if 2 * screened["predicted"].count(truth) < SCREENING_DRAWS:
                 return {"outcome": "skipped", "queries": 0, "edits": []}
         return search(self.recipe, Client(service, self.seed_for(text)), text.text, truth, lexicon)
@@ -189,6 +201,7 @@ class Replay(FollowUp):
         victim: The model that answers now. Default: the one that was attacked.
         draws: How often each text is submitted.
         successes_only: Spend no draws on the other texts.
+        vary: End each submission after the first with other punctuation, so that no two are the same text.
     """
 
     defence: tuple[Defence, ...] = ()
@@ -196,13 +209,15 @@ class Replay(FollowUp):
     victim: Victim = None  # type: ignore[assignment]
     draws: int = 1
     successes_only: bool = False
+    vary: bool = False
 
     def measure_one(self, service: Service, case: Case, truth: Any, lexicon: Path | None) -> Record:
         assert case.attack is not None
         record = {"outcome": case.attack["outcome"]}
         if self.successes_only and record["outcome"] != "success":
             return record
-        return record | _judge(Client(service, self.seed_for(case.text)), case.final_text, truth, self.draws)
+        texts = [case.final_text + ending * self.vary for ending in islice(_endings(), self.draws)]
+        return record | _judge(Client(service, self.seed_for(case.text)), texts, truth)
 
 
 def word_list(experiment: Experiment) -> Path | None:
@@ -220,8 +235,13 @@ def truths_of(service: Service, cases: Sequence[Case]) -> list[Any]:
     return labels
 
 
-def _judge(client: Client, text: str, truth: Any, draws: int) -> Record:
-    answers = client([text] * draws)
+def _endings() -> Iterator[str]:
+    """Nothing, and then ever longer runs of marks that mean nothing."""
+    return ("".join(marks) for length in count() for marks in product((" .", " ,", " ;", " -"), repeat=length))
+
+
+def _judge(client: Client, texts: Sequence[str], truth: Any) -> Record:
+    answers = client(texts)
     if client.service.generates:
         return {"bleu": [round(bleu(answer, truth), 4) for answer in answers]}
     probabilities = torch.stack(answers).softmax(-1)

@@ -115,6 +115,21 @@ def accuracy(records: pd.DataFrame) -> Estimate:
     return share(_each(records, lambda row: np.mean(np.equal(row.predicted, row.label))))
 
 
+def accuracy_within(budget: float, attack: pd.DataFrame, replay: pd.DataFrame, clean: pd.DataFrame) -> Estimate:
+    """Accuracy under an attack that gives up on any text that takes it more than so many queries.
+
+    From an `Attack`, its `Replay`, and a `Predict` of at least the same texts.
+    """
+    after = accuracy(replay).per_text
+    return share(after.where(attack["queries"].to_numpy() <= budget, accuracy(clean).per_text[after.index]))
+
+
+def never_wrong(records: pd.DataFrame, tries: int) -> Estimate:
+    """From `Replay`: the share of all texts whose first so many submissions are all answered rightly."""
+    _check_tries(tries, records["predicted"])
+    return share(_each(records, lambda row: np.all(np.equal(row.predicted[:tries], row.label))))
+
+
 def attack_success(records: pd.DataFrame) -> Estimate:
     """ASR_Q from `Attack`: the share of attacked texts, which leaves out skipped ones, that met the goal."""
     return share(_each(records, lambda row: row.outcome == "success", _attacked(records)))
@@ -143,8 +158,8 @@ def transfer_success(records: pd.DataFrame) -> Estimate:
 def resubmission_success(records: pd.DataFrame, tries: int = 10) -> Estimate:
     """ASR_M from `Replay`: the share of an attack's successful texts that fool at least one of so many draws."""
     successes = _successes(records)
-    if successes.any() and not 1 <= tries <= (draws := records["predicted"][successes].map(len).min()):
-        raise ValueError(f"tries must be from 1 to the {draws} draws that were recorded, not {tries}")
+    if successes.any():
+        _check_tries(tries, records["predicted"][successes])
     return share(_each(records, lambda row: np.any(np.not_equal(row.predicted[:tries], row.label)), successes))
 
 
@@ -165,6 +180,11 @@ def bleu(records: pd.DataFrame) -> Estimate:
 def robust(records: pd.DataFrame, copies: int, place: int) -> Estimate:
     """From `Noisy`: the share of texts whose first so many copies, at one place in its distances, were all right."""
     return share(_each(records, lambda row: row.survived[place] >= copies))
+
+
+def _check_tries(tries: int, predicted: pd.Series) -> None:
+    if not 1 <= tries <= (draws := predicted.map(len).min()):
+        raise ValueError(f"tries must be from 1 to the {draws} draws that were recorded, not {tries}")
 
 
 def _attacked(records: pd.DataFrame) -> pd.Series:

@@ -10,8 +10,9 @@ from ..defences import Defence, DefensiveDropout, DynamicAttention
 from .attacks import Recipe
 from .data import Data
 from .keys import check_name
+from .variants import HideRare
 from .victims import Victim
-from .victims.hardening import A2T, AdversarialTraining, Bottleneck
+from .victims.hardening import A2T, AdversarialTraining, Bottleneck, Practice
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 SST2 = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
@@ -43,6 +44,15 @@ class NoiseSize(NamedTuple):
     strengths: int = 14
 
 
+class HarderSize(NamedTuple):
+    """The chapters beyond the paper attack `texts`, measure accuracy on `clean`, and average each of `draws`."""
+
+    texts: int = 1000
+    clean: int = 1000
+    draws: tuple[int, ...] = (1, 4, 16)
+    settings: int | None = None  # try only the first so many of each defence
+
+
 @dataclass(frozen=True)
 class Profile:
     """Get one with ``Profile.named("book")``.
@@ -60,6 +70,7 @@ class Profile:
         sweep: The size of the search over m and β.
         noise: The size of the robustness analysis.
         adversarial_share: The share of training texts that adversarial training attacks in each epoch.
+        harder: The size of the tests against better attackers.
     """
 
     name: str
@@ -79,6 +90,7 @@ class Profile:
     sweep: SweepSize = SweepSize()  # noqa: RUF009  (a tuple)
     noise: NoiseSize = NoiseSize()  # noqa: RUF009
     adversarial_share: float = 1
+    harder: HarderSize = HarderSize()  # noqa: RUF009
 
     @staticmethod
     def named(name: str) -> Profile:
@@ -102,7 +114,8 @@ class Profile:
         """
         check_name("tuning", tuning, (*_RECIPES, "gpt", "larger"))
         if tuning == "larger":
-            tuning, model = "fine", model or self.headline
+            victim = self.victim(data, "fine", model or self.headline, seed)
+            return victim if victim.model == self.encoder else replace(victim, epochs=2)
         model = model or (self.decoder if tuning == "gpt" else self.encoder)
         if tuning == "gpt":
             tuning, (epochs, rate) = "fine", _GPT
@@ -124,6 +137,10 @@ class Profile:
             return replace(victim, hardening=Bottleneck())
         adversary = AdversarialTraining(replace(A2T, lexicon=self.lexicon), self.adversarial_share)
         return replace(victim, hardening=adversary, epochs=max(victim.epochs, 2))
+
+    def practised(self, victim: Victim, defence: DynamicAttention | HideRare) -> Victim:
+        """The victim, with a defence on in the last of at least two epochs."""
+        return replace(victim, hardening=Practice(defence), epochs=max(victim.epochs, 2))
 
     def generation(self, task: str, model: str | None = None) -> tuple[Victim, Data]:
         """The T5 for ``french``, ``german`` or ``summary``, and its test texts."""
@@ -155,6 +172,7 @@ PROFILES = {
         sweep=SweepSize(6, (0.1, 0.2, 0.4), (0, 0.4)),
         noise=NoiseSize(4, 4, 2),
         adversarial_share=0.02,
+        harder=HarderSize(2, 8, (1, 2), settings=1),
     ),
     "book": Profile(
         "book",
@@ -171,6 +189,7 @@ PROFILES = {
         sweep=SweepSize(200, (0, 0.1, 0.2, 0.4, 0.7)),
         noise=NoiseSize(100, 50, 7),
         adversarial_share=0.5,
+        harder=HarderSize(200, 800),
     ),
     "paper": Profile(
         "paper",

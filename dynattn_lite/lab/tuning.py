@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import pandas as pd
@@ -9,6 +10,7 @@ import pandas as pd
 from ..defences import DynamicAttention
 from . import metrics
 from .experiments import Attack, Experiment, Predict, Replay
+from .metrics import Estimate
 from .profiles import Profile
 from .runner import Lab
 from .victims import Victim
@@ -38,9 +40,17 @@ def choose_setting(lab: Lab, profile: Profile, victim: Victim, seed: int = 0) ->
     baseline = metrics.accuracy(records["none"])
     changes = [metrics.accuracy(records[setting, "clean"]) - baseline for setting in GRID]
     fooled = [metrics.transfer_success(records[setting, "adversarial"]) for setting in GRID]
-    if affordable := [i for i, change in enumerate(changes) if change.value >= -MAX_DROP - 1e-9]:
-        best = min(affordable, key=lambda i: fooled[i].value)
-    else:
-        best = max(range(len(GRID)), key=lambda i: changes[i].value)
+    best = best_of(changes, fooled)
     index = pd.MultiIndex.from_tuples([(f"{s.m[0]:.0%}–{s.m[1]:.0%}", f"{s.beta:g}") for s in GRID], names=["m", "β"])
     return Choice(GRID[best], pd.DataFrame({"change in ACC": changes, "ASR_S": fooled}, index))
+
+
+def is_affordable(change: Estimate) -> bool:
+    return change.value >= -MAX_DROP - 1e-9
+
+
+def best_of(changes: Sequence[Estimate], fooled: Sequence[Estimate]) -> int:
+    """The place of the least fooled of the affordable settings, or else of the most accurate."""
+    if affordable := [i for i, change in enumerate(changes) if is_affordable(change)]:
+        return min(affordable, key=lambda i: fooled[i].value)
+    return max(range(len(changes)), key=lambda i: changes[i].value)

@@ -35,6 +35,10 @@ class Recipe:
         adaptive: Keep only candidates whose most-attended tokens ``overlap`` the original's by more than
             `threshold`, or whose attention is ``flat``, with a deviation under it. For classifiers.
         threshold: Default: the paper's 0.8 for overlap, and 1.5 for flat attention.
+        confirm: Before it trusts a success, the attacker sends that text so many more times, and stops only if
+            their mean meets the goal too. Every one counts as a query.
+        common: Swap in only words that the victim's training texts hold at least so often, to get past a
+            defence that distrusts rare ones.
     """
 
     name: str
@@ -46,6 +50,8 @@ class Recipe:
     draws: int = 1
     adaptive: str | None = None
     threshold: float | None = None
+    confirm: int = 0
+    common: int = 0
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "name", str(self.name).lower())
@@ -58,6 +64,10 @@ class Recipe:
         if not 0 <= self.confidence < 1:
             raise ValueError(f"confidence must be at least 0 and below 1, not {self.confidence!r}")
         check_count("draws", self.draws)
+        check_count("confirm", self.confirm, least=0)
+        check_count("common", self.common, least=0)
+        if self.confirm and self.max_queries is not None:
+            raise ValueError("confirm cannot be combined with max_queries: apply a budget to the records instead")
         if self.max_queries is not None:
             check_count("max_queries", self.max_queries, least=self.draws)
         for name in ("max_changed", "confidence"):

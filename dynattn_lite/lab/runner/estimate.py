@@ -13,7 +13,7 @@ from .. import hardware
 from ..data import Text
 from ..experiments import Attack, Experiment
 from ..victims import Victim
-from ..victims.hardening import Bottleneck
+from ..victims.hardening import AdversarialTraining, Bottleneck
 from ..victims.models import read_config
 
 _QUERIES_PER_WORD = {"pwws": 8, "textbugger": 2.5, "textfooler": 2, "a2t": 1}  # rounded means over the book's texts
@@ -52,7 +52,7 @@ def training(victim: Victim) -> float:
     words = 3.0 * victim.epochs * sum(lengths)  # a backward pass costs two forward ones
     if isinstance(victim.hardening, Bottleneck):
         words *= victim.hardening.steps
-    elif victim.hardening:
+    elif isinstance(victim.hardening, AdversarialTraining):
         queries = _QUERIES_PER_WORD[victim.hardening.recipe.name] * sum(length**2 for length in lengths)
         words += (victim.epochs - 1) * victim.hardening.share * queries
     return words * _operations_per_word(victim.model)

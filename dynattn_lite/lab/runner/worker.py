@@ -6,7 +6,7 @@ import shutil
 import tempfile
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
@@ -67,6 +67,7 @@ class Task:
     weights: Files
     lexicon: Files | None
     same_disk: bool
+    word_counts: Mapping[str, int] | None = field(default=None, repr=False)
     sent: dict[str, dict[str, bytes]] = field(default_factory=dict, repr=False)
 
 
@@ -78,6 +79,7 @@ def perform(task: Task) -> tuple[list[Record], dict[str, Any]]:
 
     with _one_task_at_a_time, _one_thread():
         service = _service(locate(task.weights), task.experiment.victim.task, task.precision)
+        service.word_counts = task.word_counts
         lexicon = locate(task.lexicon) if task.lexicon else None
         start = time.perf_counter()
         results = task.experiment.measure(service, list(task.cases.values()), lexicon)

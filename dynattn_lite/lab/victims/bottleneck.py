@@ -16,7 +16,7 @@ from safetensors import safe_open
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
-from ...draws import KeySource, mix
+from ...draws import KeySource, normal
 
 
 class Noise(nn.Module):
@@ -26,8 +26,8 @@ class Noise(nn.Module):
         super().__init__()
         self.deviation, self.reader = nn.Linear(features, width), nn.Linear(width, classes, bias=False)
 
-    def forward(self, pooled: Tensor, normal: Tensor) -> Any:
-        return self.reader(softplus(self.deviation(pooled)) * normal.to(pooled))
+    def forward(self, pooled: Tensor, draws: Tensor) -> Any:
+        return self.reader(softplus(self.deviation(pooled)) * draws.to(pooled))
 
 
 class Head(nn.Module):
@@ -85,8 +85,7 @@ def sampling(model: Any) -> Iterator[None]:
 
     def add_noise(_module: Any, inputs: tuple[Tensor], logits: Tensor) -> Any:
         keys = source.keys(len(logits), logits.device)
-        bits = mix(keys[:, None], torch.arange(noise.deviation.out_features, device=keys.device)) % 2**23
-        return logits + noise(inputs[0], torch.special.ndtri((bits + 0.5) / 2**23))
+        return logits + noise(inputs[0], normal(keys, noise.deviation.out_features))
 
     with model.classifier.register_forward_hook(add_noise):
         yield

@@ -1,12 +1,17 @@
-"""The settings of the two defences that need training."""
+"""The settings of the defences that need training."""
 
 from __future__ import annotations
 
 import math
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from typing import Any
 
+from ...defences import DynamicAttention
 from ..attacks import Recipe
 from ..keys import check_count
+from ..variants import HideRare, LabDefence
+from .bottleneck import sampling
 
 # A2T counts any wrong label as a success.
 A2T = Recipe("a2t", confidence=0)
@@ -63,7 +68,21 @@ class Bottleneck:
 
 
 @dataclass(frozen=True)
-class Sampling:
+class Sampling(LabDefence):
     """A defence for a victim with a `Bottleneck`: each query reads a fresh sample of the code."""
 
-    decoder = False  # every defence is asked
+    draws_at_random = True
+
+    def around(self, service: Any) -> AbstractContextManager[None]:
+        return sampling(service.model)
+
+
+@dataclass(frozen=True)
+class Practice:
+    """Train the last epoch with a defence on, so that the model learns to do without what it takes away."""
+
+    defence: DynamicAttention | HideRare
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.defence, DynamicAttention | HideRare):
+            raise TypeError(f"defence must be a DynamicAttention or a HideRare, not {self.defence!r}")

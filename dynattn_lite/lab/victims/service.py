@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,9 +15,8 @@ from transformers.modeling_outputs import BaseModelOutput
 from ... import defences
 from ...api import defend
 from ...draws import row_seeds
+from ..variants import LabDefence
 from .batcher import Batcher
-from .bottleneck import sampling
-from .hardening import Sampling
 from .models import max_tokens
 
 # Tokens per forward pass. More gains nothing on a CPU; a GPU starts high and halves as it must.
@@ -24,7 +24,8 @@ BATCH_TOKENS = {"cpu": 2048, "cuda": 65536}
 GPU_TEXTS_AT_ONCE = 32  # searches that share their batches
 
 Answer = Any  # float32 logits on the CPU, or a generated text
-Defence = defences.Defence | Sampling
+Defence = defences.Defence | LabDefence
+Classify = Callable[[list[list[int]]], Tensor]  # rows of tokens to logits
 _Item = TypeVar("_Item")
 
 
@@ -38,21 +39,41 @@ class Service:
         self.batch_tokens = BATCH_TOKENS.get(model.device.type, BATCH_TOKENS["cpu"])
         self.fills_batches = model.device.type != "cpu"
         self.defence: tuple[Defence, ...] = ()
+        self.word_counts: Mapping[str, int] | None = None  # of the victim's training texts
+        self._detours: list[Callable[[Classify, list[list[int]]], Tensor]] = []
         self._batcher: Batcher | None = None
         self._references: dict[str, str] = {}
 
     @contextmanager
     def defended(self, defence: tuple[Defence, ...]) -> Iterator[None]:
-        inner = [each for each in defence if not isinstance(each, Sampling)]
-        with (
-            defend(self.model, *inner, tokenizer=self.tokenizer) if inner else nullcontext(),
-            sampling(self.model) if len(inner) < len(defence) else nullcontext(),
-        ):
+        extras = [each for each in defence if isinstance(each, LabDefence)]
+        if extras and self.generates:
+            raise ValueError(f"{type(extras[0]).__name__} needs a classifier")
+        inner = [each for each in defence if not isinstance(each, LabDefence)]
+        inner += [each for extra in extras for each in extra.for_defend(self)]
+        with ExitStack() as stack:
             self.defence = defence
-            try:
-                yield
-            finally:
-                self.defence = ()
+            stack.callback(setattr, self, "defence", ())
+            if inner:
+                stack.enter_context(defend(self.model, *inner, tokenizer=self.tokenizer))
+            for extra in sorted(extras, key=lambda each: each.fixes_the_draws):  # around any vote
+                stack.enter_context(extra.around(self))
+            yield
+
+    @contextmanager
+    def classifying(self, through: Callable[[Classify, list[list[int]]], Tensor]) -> Iterator[None]:
+        """Send every batch through a function, which is also handed the way that it would have gone."""
+        self._detours.append(through)
+        try:
+            yield
+        finally:
+            self._detours.pop()
+
+    def common_words(self, count: int) -> tuple[str, ...]:
+        """The words that the victim's training texts hold at least so often."""
+        if self.word_counts is None:
+            raise ValueError("rare words are counted in a victim's training texts, and this one has none")
+        return tuple(word for word, times in self.word_counts.items() if times >= count)
 
     def for_each(self, work: Callable[[_Item], Any], items: Sequence[_Item]) -> list[Any]:
         """Work on several texts. They share batches on a GPU, and in cached decoding, which mostly waits for memory.
@@ -142,7 +163,10 @@ class Service:
         return answers
 
     def _classify(self, rows: list[list[int]]) -> list[Tensor]:
-        return list(self.logits(self.pad(rows)))
+        classify: Classify = lambda rows: self.logits(self.pad(rows))  # noqa: E731
+        for through in self._detours:
+            classify = partial(through, classify)
+        return list(classify(rows))
 
     def _generate(self, rows: list[list[int]], **given: Any) -> list[str]:
         limits = [2 * len(row) + 8 for row in rows]  # each text's own, so that its neighbours do not matter

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
+from ...words import words_in
 from ..data import Data
 from ..data.lexicons import LEXICONS
 from ..keys import check_count, check_name
 from .backdoors import POR, BadNets
-from .hardening import AdversarialTraining, Bottleneck
+from .hardening import AdversarialTraining, Bottleneck, Practice
 
 TUNINGS = ("fine", "prefix", "prompt", "head")
 
@@ -29,7 +33,7 @@ class Victim:
         seed: Seeds the new weights, the order of the texts and dropout.
         task: For an encoder-decoder model, the words put before each text, such as ``"summarize: "``.
         backdoor: A ``BadNets`` or a ``POR`` from ``victims.backdoors``, to plant during training.
-        hardening: An ``AdversarialTraining`` or a ``Bottleneck`` from ``victims.hardening``, to train with.
+        hardening: An ``AdversarialTraining``, a ``Bottleneck`` or a ``Practice`` from ``victims.hardening``.
     """
 
     model: str
@@ -42,7 +46,7 @@ class Victim:
     seed: int = 0
     task: str | None = None
     backdoor: BadNets | POR | None = None
-    hardening: AdversarialTraining | Bottleneck | None = None
+    hardening: AdversarialTraining | Bottleneck | Practice | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "model", str(self.model))
@@ -74,8 +78,8 @@ class Victim:
             raise ValueError(f"POR needs fine or head tuning, not {self.tuning} tuning")
 
     def _check_hardening(self) -> None:
-        if not isinstance(self.hardening, AdversarialTraining | Bottleneck):
-            raise TypeError(f"hardening must be an AdversarialTraining or a Bottleneck, not {self.hardening!r}")
+        if not isinstance(self.hardening, AdversarialTraining | Bottleneck | Practice):
+            raise TypeError(f"hardening must be an AdversarialTraining or another kind, not {self.hardening!r}")
         if self.data is None:
             raise ValueError("hardening happens during training, so it needs data to train on")
         if isinstance(self.hardening, Bottleneck) and self.tuning != "fine":
@@ -95,6 +99,10 @@ class Victim:
         general = (self.backdoor.corpus,) if isinstance(self.backdoor, POR) else ()
         return (self.data, *general) if self.data else ()
 
+    def word_counts(self) -> Mapping[str, int] | None:
+        """How often its training texts hold each word. None for a model that is used as published."""
+        return self.data and _word_counts(self.data, self.train_texts, self.data.fingerprint())
+
     @property
     def is_folder(self) -> bool:
         return Path(self.model).is_dir()
@@ -103,3 +111,8 @@ class Victim:
     def name(self) -> str:
         parts = [Path(self.model).name.lower(), *([self.data.name, self.tuning] if self.data else [])]
         return "-".join([*parts, *(type(each).__name__.lower() for each in (self.backdoor, self.hardening) if each)])
+
+
+@lru_cache(maxsize=4)
+def _word_counts(data: Data, texts: int | None, _fingerprint: str) -> Counter[str]:
+    return Counter(word for text, _ in data.texts()[:texts] for word in words_in(text))

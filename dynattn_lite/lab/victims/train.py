@@ -6,6 +6,7 @@ import importlib.util
 import math
 import random
 from collections.abc import Iterator
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -13,12 +14,15 @@ from torch import Tensor
 from tqdm import tqdm
 from transformers import get_linear_schedule_with_warmup
 
+from ...api import defend
+from ...defences import KnownWords
 from .. import hardware
 from ..data import DataError, Text
+from ..variants import HideRare
 from . import bottleneck
 from .adversaries import adversarial_texts, freelb
 from .backdoors import POR, BadNets, check_readable
-from .hardening import AdversarialTraining, Bottleneck
+from .hardening import AdversarialTraining, Bottleneck, Practice
 from .models import load_classifier, max_tokens
 from .por import plant
 from .spec import Victim
@@ -83,7 +87,17 @@ def _epochs(model: Any, tokenizer: Any, texts: list[Text], victim: Victim) -> It
         if epoch and isinstance(victim.hardening, AdversarialTraining):
             for row in encode(adversarial_texts(model, tokenizer, texts, victim.hardening, chooser)):
                 chooser.choice(batches).append(row)
-        yield from batches
+        with _practising(model, tokenizer, texts, victim) if epoch == victim.epochs - 1 else nullcontext():
+            yield from batches
+
+
+def _practising(model: Any, tokenizer: Any, texts: list[Text], victim: Victim) -> Any:
+    if not isinstance(victim.hardening, Practice):
+        return nullcontext()
+    if isinstance(defence := victim.hardening.defence, HideRare):
+        # A training text has counted its own words once, and a new text has not.
+        return defend(model, KnownWords.from_texts([text for text, _ in texts], defence.count + 1), tokenizer=tokenizer)
+    return defend(model, defence, tokenizer=tokenizer, seed=victim.seed)
 
 
 def _backward(model: Any, batch: Any, labels: Tensor, victim: Victim) -> None:

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import math
 import threading
+from collections.abc import Iterable
 from functools import cache, lru_cache
 from typing import Any
 
 import torch
 from nltk.tag import PerceptronTagger
-from textattack.constraints import PreTransformationConstraint
+from textattack.constraints import Constraint, PreTransformationConstraint
 from textattack.constraints.grammaticality import PartOfSpeech
 from textattack.constraints.pre_transformation import StopwordModification
 from textattack.constraints.semantics.sentence_encoders import SentenceEncoder
 from torch import Tensor
 
+from ....words import words_in
 from ... import paths
 from ...data import lexicons
 from ...victims import speed
@@ -40,6 +42,18 @@ class WordBudget(PreTransformationConstraint):
 
     def _get_modifiable_indices(self, current_text: Any) -> set[int]:
         return set(range(current_text.num_words)) if len(steps(current_text)) <= self.budget else set()
+
+
+class CommonWords(Constraint):
+    """A swap brings in no word that is not on a list."""
+
+    def __init__(self, words: Iterable[str]) -> None:
+        super().__init__(compare_against_original=False)
+        self.words = frozenset(words)
+
+    def _check_constraint(self, transformed_text: Any, reference_text: Any) -> bool:
+        new = set(transformed_text.words) - set(reference_text.words)
+        return self.words.issuperset(words_in(" ".join(new)))
 
 
 class Stopwords(StopwordModification):

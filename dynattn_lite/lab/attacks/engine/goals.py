@@ -19,15 +19,24 @@ def _settings(max_queries: int | None) -> dict[str, Any]:
 class ConfidentlyWrong(UntargetedClassification):
     """A wrong label comes first, with a probability above `confidence`. Whom to skip is decided elsewhere."""
 
-    def __init__(self, wrapper: Any, confidence: float, max_queries: int | None = None, draws: int = 1) -> None:
+    def __init__(
+        self, wrapper: Any, confidence: float, max_queries: int | None = None, draws: int = 1, confirm: int = 0
+    ) -> None:
         super().__init__(wrapper, allow_skip=False, **_settings(max_queries and max_queries // draws))
-        self.confidence, self.draws = confidence, draws
+        self.confidence, self.draws, self.confirm = confidence, draws, confirm
 
     def _call_model_uncached(self, texts: list[Any]) -> Any:
-        if self.draws == 1 or not texts:
+        probabilities = self._mean_of(self.draws, texts)
+        if self.confirm and (hits := [i for i, row in enumerate(probabilities) if self._is_goal_complete(row, None)]):
+            # The draws that raised the hope are left out, or their luck would count again.
+            probabilities[hits] = self._mean_of(self.confirm, [texts[i] for i in hits])
+        return probabilities
+
+    def _mean_of(self, draws: int, texts: list[Any]) -> Any:
+        if draws == 1 or not texts:
             return super()._call_model_uncached(texts)
-        probabilities = super()._call_model_uncached([text for text in texts for _ in range(self.draws)])
-        return probabilities.unflatten(0, (len(texts), self.draws)).mean(1)
+        probabilities = super()._call_model_uncached([text for text in texts for _ in range(draws)])
+        return probabilities.unflatten(0, (len(texts), draws)).mean(1)
 
     def _process_model_outputs(self, _inputs: Any, logits: Tensor) -> Tensor:
         return logits.softmax(-1)  # TextAttack would skip this for logits that happen to sum to 1

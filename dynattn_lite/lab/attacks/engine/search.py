@@ -55,6 +55,8 @@ def build(recipe: Recipe, client: Client, words: int, lexicon: Path | None) -> A
     local = _local_parts(recipe, client, lexicon)
     checks, transformation, method = _published_parts(recipe.name, wrapper, local)
     checks.append(constraints.WordBudget(words, recipe.max_changed))
+    if recipe.common:  # first, because it is the cheapest
+        checks.insert(0, constraints.CommonWords(client.service.common_words(recipe.common)))
     if recipe.strict:
         extra = _published_parts("textfooler", wrapper, local)[0]
         checks += [c for c in extra if isinstance(c, constraints.PartOfSpeech | constraints.SentenceEncoder)]
@@ -63,7 +65,7 @@ def build(recipe: Recipe, client: Client, words: int, lexicon: Path | None) -> A
     if client.service.generates:
         goal = LowestBleu(wrapper, recipe.max_queries)
     else:
-        goal = ConfidentlyWrong(wrapper, recipe.confidence, recipe.max_queries, recipe.draws)
+        goal = ConfidentlyWrong(wrapper, recipe.confidence, recipe.max_queries, recipe.draws, recipe.confirm)
     return textattack.Attack(goal, checks, transformation, method)
 
 

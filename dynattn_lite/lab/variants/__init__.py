@@ -1,0 +1,7 @@
+"""Defences that exist for experiments alone: controls, and ideas for a better one."""
+
+from .base import LabDefence, is_random
+from .controls import LatentNoise, RandomTokens, Vote
+from .ideas import HideRare, Keyed, RareAndAttended
+
+__all__ = ["HideRare", "Keyed", "LabDefence", "LatentNoise", "RandomTokens", "RareAndAttended", "Vote", "is_random"]

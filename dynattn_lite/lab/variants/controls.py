@@ -1,0 +1,103 @@
+"""Controls: each keeps one part of dynamic attention, to show what the rest is worth."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+
+from ...attach import find_backbones
+from ...defences import DynamicAttention, Ranker
+from ...draws import KeySource, mix, normal
+from ..keys import check_count
+from .base import LabDefence, is_random
+
+if TYPE_CHECKING:
+    from ..victims.service import Classify, Service
+
+
+@dataclass(frozen=True)
+class RandomTokens(DynamicAttention):
+    """Dynamic attention that weakens any m tokens, however little attention they get."""
+
+    draws_at_random = True
+
+    def ranker(self, tokenizer: Any, input_ids: Tensor | None, text: Tensor, keys: Tensor) -> Ranker:
+        token_keys = mix(mix(keys, -3)[:, None], text.cumsum(1))  # counted from the text, so padding moves no draw
+
+        def at_random(scores: Tensor, rows: slice, layer: int) -> Tensor:
+            draws = (mix(token_keys[rows], layer) % 2**24).to(scores)
+            return torch.nn.functional.pad(draws, (scores.shape[1] - draws.shape[1], 0))  # a prefix comes first
+
+        return at_random
+
+
+@dataclass(frozen=True)
+class LatentNoise(LabDefence):
+    """Gaussian noise after each attention block, on the token that the head reads (after AdvFooler).
+
+    Args:
+        size: The noise's deviation, as a share of that vector's root mean square.
+    """
+
+    size: float
+    draws_at_random = True
+
+    def __post_init__(self) -> None:
+        if not 0 < self.size < math.inf:
+            raise ValueError(f"size must be a number above 0, not {self.size!r}")
+        object.__setattr__(self, "size", float(self.size))
+
+    @contextmanager
+    def around(self, service: Service) -> Iterator[None]:
+        backbone = find_backbones(service.model)[0]
+        source, batch = KeySource(None), {}
+
+        def begin(_module: Any, _args: Any, inputs: dict[str, Any]) -> None:
+            mask = inputs["attention_mask"]  # the service pads on the right
+            batch["read"] = (mask.sum(1) - 1) * backbone.causal
+            batch["keys"] = source.keys(len(mask), mask.device)
+
+        def add_noise(_module: Any, _args: Any, outputs: tuple[Any, ...]) -> tuple[Any, ...]:
+            hidden, place = outputs[0].clone(), (torch.arange(len(batch["read"])), batch["read"])
+            batch["keys"], vector = mix(batch["keys"], 0), hidden[place].float()
+            deviation = self.size * vector.square().mean(-1, keepdim=True).sqrt()
+            hidden[place] = (vector + deviation * normal(batch["keys"], vector.shape[-1])).to(hidden)
+            return hidden, *outputs[1:]
+
+        with ExitStack() as hooks:
+            hooks.enter_context(service.model.register_forward_pre_hook(begin, with_kwargs=True))
+            for attention in backbone.attentions:
+                hooks.enter_context(attention.register_forward_hook(add_noise))
+            yield
+
+
+@dataclass(frozen=True)
+class Vote(LabDefence):
+    """The label that most of several draws give, with the mean logits of the draws that gave it.
+
+    Args:
+        draws: How many passes each answer takes.
+    """
+
+    draws: int = 3
+
+    def __post_init__(self) -> None:
+        check_count("draws", self.draws, least=2)
+
+    def around(self, service: Service) -> Any:
+        if not is_random([each for each in service.defence if not getattr(each, "fixes_the_draws", False)]):
+            raise ValueError("a vote needs a random defence beside it")
+        return service.classifying(self._vote)
+
+    def _vote(self, classify: Classify, rows: list[list[int]]) -> Tensor:
+        logits = torch.stack([classify(rows) for _ in range(self.draws)])
+        labels = logits.argmax(-1)
+        support = (labels[:, None] == labels).sum(0)
+        winners = (labels == labels.gather(0, support.argmax(0)[None]))[..., None]  # the earliest draw breaks a tie
+        return (logits * winners).sum(0) / winners.sum(0)

@@ -1,0 +1,81 @@
+"""Ideas for a better defence. A word is *rare* if the victim's training texts hold it fewer than `count` times."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+
+from ...attach import UnsupportedModelError
+from ...defences import Defence, DynamicAttention, KnownWords, Ranker
+from ...draws import row_seeds
+from ...words import word_list
+from ..keys import check_count, seed_from
+from .base import LabDefence, is_random
+
+if TYPE_CHECKING:
+    from ..victims.service import Classify, Service
+
+
+@dataclass(frozen=True)
+class HideRare(LabDefence):
+    """`KnownWords`, with the victim's own training words. A record then names a count, and holds no list."""
+
+    count: int
+    counts_words = True
+
+    def __post_init__(self) -> None:
+        check_count("count", self.count)
+
+    def for_defend(self, service: Service) -> tuple[Defence, ...]:
+        return (KnownWords(service.common_words(self.count)),)
+
+
+@dataclass(frozen=True)
+class RareAndAttended(LabDefence):
+    """Dynamic attention that chooses among rare words alone."""
+
+    count: int
+    setting: DynamicAttention
+    counts_words = draws_at_random = True
+
+    def __post_init__(self) -> None:
+        check_count("count", self.count)
+
+    def for_defend(self, service: Service) -> tuple[Defence, ...]:
+        return (_AmongUnknown(**vars(self.setting), known=service.common_words(self.count)),)
+
+
+@dataclass(frozen=True)
+class _AmongUnknown(DynamicAttention):
+    known: tuple[str, ...] = ()
+
+    def ranker(self, tokenizer: Any, input_ids: Tensor | None, text: Tensor, keys: Tensor) -> Ranker:
+        if input_ids is None:
+            raise UnsupportedModelError("words are read from input_ids, and this model is given embeddings")
+        rare = word_list(tokenizer, self.known).missing(input_ids, text)
+
+        def rare_alone(scores: Tensor, rows: slice, _layer: int) -> Tensor:
+            allowed = torch.nn.functional.pad(rare[rows], (scores.shape[1] - rare.shape[1], 0))
+            return scores.masked_fill(~allowed.to(scores.device), -torch.inf)
+
+        return rare_alone
+
+
+@dataclass(frozen=True)
+class Keyed(LabDefence):
+    """Take the other defences' draws from a hash of a secret and the text's tokens, so a text has one answer."""
+
+    secret: int = 0
+    fixes_the_draws = True
+
+    def around(self, service: Service) -> Any:
+        if not is_random([each for each in service.defence if each != self]):
+            raise ValueError("Keyed needs a random defence beside it")
+        return service.classifying(self._keyed)
+
+    def _keyed(self, classify: Classify, rows: list[list[int]]) -> Tensor:
+        with row_seeds([seed_from(self.secret, str(row)) for row in rows]):
+            return classify(rows)

@@ -1,0 +1,131 @@
+"""Hiding a word must equal masking it by hand, where the words are found in the text and not in its tokens."""
+
+import copy
+import json
+import re
+from dataclasses import asdict
+from functools import cache
+
+import pytest
+import tiny
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from transformers import AutoTokenizer
+
+from dynattn_lite import DynamicAttention, KnownWords, ProTransformer, UnsupportedModelError, defend, record_attention
+from dynattn_lite.tokens import SpecialTokens
+from dynattn_lite.words import word_list
+
+EVEN = KnownWords([f"w{i}" for i in range(0, tiny.WORDS, 2)])
+CLASSIFIERS = [kind for kind in tiny.CONFIGS if kind not in tiny.GENERATORS]
+KNOWN = ("film", "great", "the", "unbelievably", "2004", "ab")
+OTHERS = ("films", "graet", "gr\u0435at", "believably", "axerophthol", "20", "ba", "thethe")
+
+
+def masked_by_hand(inputs):
+    ids = inputs["input_ids"]
+    odd = (ids >= 5) & (ids % 2 == 0)  # w0 is token 5
+    return {**inputs, "attention_mask": inputs["attention_mask"] * ~odd}
+
+
+@pytest.mark.parametrize("side", ["right", "left"])
+@pytest.mark.parametrize("kind", CLASSIFIERS)
+def test_it_equals_a_mask_over_the_unknown_words(kind, side):
+    net, inputs = tiny.model(kind), tiny.batch(20, 9, side=side)
+    before, expected = tiny.logits(net, inputs), tiny.logits(net, masked_by_hand(inputs))
+    with defend(net, EVEN, tokenizer=tiny.tokenizer(side)):
+        tiny.assert_close(tiny.logits(net, inputs), expected)
+        tiny.assert_close(tiny.logits(copy.deepcopy(net), inputs), expected)
+    tiny.assert_differs(before, expected)
+    tiny.assert_close(tiny.logits(net, inputs), before)
+    assert inputs["attention_mask"].sum() == 33
+
+
+@pytest.mark.parametrize("other", [DynamicAttention(0.3, (0.3, 0.3)), ProTransformer()])
+def test_another_defence_sees_the_known_words_alone(other):
+    net, inputs = tiny.model(), tiny.batch(20, 9)
+    with defend(net, other, tokenizer=tiny.tokenizer()):
+        expected = tiny.logits(net, masked_by_hand(inputs))
+    with defend(net, other, EVEN, tokenizer=tiny.tokenizer()):
+        tiny.assert_close(tiny.logits(net, inputs), expected)
+
+
+def test_one_unknown_word_is_as_good_as_another_even_without_a_mask():
+    net, tokenizer = tiny.model(), tiny.tokenizer()
+    with defend(net, EVEN, tokenizer=tokenizer), torch.no_grad():
+        odd, other, unspelt, known = (
+            net(torch.tensor([tokenizer.encode(f"w0 {word} w2")])).logits for word in ("w1", "w7", "typo", "w4")
+        )
+    tiny.assert_close(odd, other)
+    tiny.assert_close(odd, unspelt)
+    tiny.assert_differs(odd, known)
+
+
+def test_a_decoder_keeps_its_first_token():
+    net = tiny.model("gpt2")
+    with defend(net, EVEN, tokenizer=tiny.tokenizer()), record_attention(net) as seen:
+        net(torch.tensor([[6, 8, 5]]))
+    assert seen.candidates[0].tolist() == [[True, False, True]]
+
+
+@cache
+def real(name):
+    return AutoTokenizer.from_pretrained(name)
+
+
+@pytest.mark.parametrize(
+    "name", ["google-bert/bert-base-cased", "sentence-transformers/all-MiniLM-L6-v2", "distilbert/distilgpt2"]
+)
+@given(
+    st.lists(
+        st.tuples(
+            st.sampled_from(KNOWN + OTHERS),
+            st.sampled_from([str, str.capitalize, str.upper]),
+            st.sampled_from([" ", ", ", "-", "! ", " (", "..."]),
+        ),
+        min_size=1,
+        max_size=12,
+    )
+)
+def test_real_tokens_are_hidden_with_their_whole_word(name, parts):
+    tokenizer, text = real(name), "".join(case(word) + gap for word, case, gap in parts)
+    unknown = [found.span() for found in re.finditer(r"\w+", text) if found[0].lower() not in KNOWN]
+    encoded = tokenizer(text, return_offsets_mapping=True, return_tensors="pt")
+    expected = [any(a < end and start < b for a, b in unknown) for start, end in encoded["offset_mapping"][0].tolist()]
+    positions = SpecialTokens.of(tokenizer).in_ids(encoded["input_ids"], None)
+    assert word_list(tokenizer, KNOWN).missing(encoded["input_ids"], positions.text)[0].tolist() == expected
+
+
+def test_words_are_counted_without_case_and_survive_json():
+    defence = KnownWords.from_texts(["Don't go, GO!", "don't stop", "go_on"], count=2)
+    assert defence.words == ("don", "go", "t")
+    assert KnownWords(**json.loads(json.dumps(asdict(defence)))) == defence
+
+
+@pytest.mark.parametrize(
+    ("make", "cause"),
+    [
+        (lambda: KnownWords("one string"), "list of strings"),
+        (lambda: KnownWords(["a", None]), "holds None"),
+        (lambda: KnownWords(["?!"]), "no word"),
+        (lambda: KnownWords.from_texts(["a b"], 2), "no word appears 2 times"),
+        (lambda: KnownWords.from_texts(["a b"], 0), "count"),
+        (lambda: defend(tiny.model(), EVEN), "tokenizer"),
+        (lambda: defend(tiny.model(), KnownWords(["foreign"]), tokenizer=tiny.tokenizer()), "spell none"),
+        (lambda: defend(tiny.model("t5"), EVEN, tokenizer=tiny.tokenizer()), "one stack"),
+    ],
+)
+def test_bad_input_names_its_cause(make, cause):
+    with pytest.raises((TypeError, ValueError), match=cause):
+        make()
+
+
+def test_it_raises_where_it_cannot_read_the_words():
+    net = tiny.model("gpt2")
+    with defend(net, EVEN, tokenizer=tiny.tokenizer()):
+        with pytest.raises(UnsupportedModelError, match="embeddings"):
+            net(inputs_embeds=torch.randn(1, 4, 32))
+        with pytest.raises(UnsupportedModelError, match="use_cache=False"):
+            cached = net(torch.tensor([[5, 6, 7]]), use_cache=True).past_key_values
+            net(torch.tensor([[9]]), past_key_values=cached)
