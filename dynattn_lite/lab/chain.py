@@ -5,14 +5,16 @@ from __future__ import annotations
 import os
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import nbformat
 import papermill
-from traitlets.config import Config
+from jupyter_client.manager import AsyncKernelManager
+from jupyter_core.utils import run_sync
 
 from . import paths
 from .keys import check_name
@@ -39,34 +41,77 @@ def find(names: Sequence[str]) -> list[Path]:
     return sorted({spellings[stem] for stem in stems}) or chapters()
 
 
-def run(selected: Sequence[Path], out: Path, common: Mapping[str, Any], given: Mapping[str, Any]) -> None:
-    """Execute chapters into `out`. Each gets those of the common and the given parameters that it has."""
+def run(
+    selected: Sequence[Path], out: Path, common: Mapping[str, Any], given: Mapping[str, Any], one_kernel: bool = False
+) -> None:
+    """Execute chapters into `out`. Each gets those of the common and the given parameters that it has.
+
+    With `one_kernel`, a chapter inherits the imported modules of those before it, but none of their variables.
+    """
     accepted = {path: papermill.inspect_notebook(str(path)) for path in selected}
     for name in given:
         check_name("parameter", name, sorted({each for names in accepted.values() for each in names}))
     if (out / "notebooks").resolve() == paths.bundled("notebooks").resolve():
         raise ValueError("this output folder would overwrite the chapters themselves: choose another")
     (out / "notebooks").mkdir(parents=True, exist_ok=True)
-    for number, path in enumerate(selected, 1):
-        print(f"[{number}/{len(selected)}] {path.stem}", flush=True)
-        start = time.monotonic()
-        parameters = {name: value for name, value in {**common, **given}.items() if name in accepted[path]}
-        settings = {"profile": common["profile"], "changed": sorted(set(given) & set(parameters))}
-        _execute(path, out, parameters, settings)
-        print(f"      {path.stem} took {time.monotonic() - start:.0f} s", flush=True)
+    with _kernel() if one_kernel else nullcontext() as shared:
+        for number, path in enumerate(selected, 1):
+            print(f"[{number}/{len(selected)}] {path.stem}", flush=True)
+            start = time.monotonic()
+            parameters = {name: value for name, value in {**common, **given}.items() if name in accepted[path]}
+            settings = {"profile": common["profile"], "changed": sorted(set(given) & set(parameters))}
+            _execute(path, out, parameters, settings, shared)
+            print(f"      {path.stem} took {time.monotonic() - start:.0f} s", flush=True)
 
 
-def _execute(source: Path, out: Path, parameters: dict[str, Any], settings: dict[str, Any]) -> None:
+class _Kernel(AsyncKernelManager):
+    """Papermill leaves open both a kernel that it is lent and its connection to that kernel."""
+
+    _connection: Any = None
+
+    def client(self, **options: Any) -> Any:
+        self.disconnect()
+        self._connection = super().client(**options)
+        return self._connection
+
+    def disconnect(self) -> None:
+        if self._connection:
+            self._connection.stop_channels()
+        self._connection = None
+
+    def forget_variables(self) -> None:
+        client = self.client()
+        client.start_channels()
+        run_sync(client.wait_for_ready)(timeout=60)
+        run_sync(client.execute_interactive)("get_ipython().reset()", silent=True, timeout=60)
+
+
+@contextmanager
+def _kernel() -> Iterator[_Kernel]:
+    """A kernel that starts with its first chapter."""
+    with TemporaryDirectory() as sockets:
+        # Files, unlike TCP ports, are closed to the machine's other users.
+        private = {"transport": "ipc", "ip": f"{sockets}/kernel"} if os.name == "posix" else {}
+        kernel = _Kernel(kernel_name="python3", **private)
+        try:
+            yield kernel
+        finally:
+            kernel.disconnect()
+            if kernel.has_kernel:
+                run_sync(kernel.shutdown_kernel)()
+
+
+def _execute(
+    source: Path, out: Path, parameters: dict[str, Any], settings: dict[str, Any], shared: _Kernel | None
+) -> None:
     finished = out / "notebooks" / source.name
     draft = finished.with_suffix(".unfinished.ipynb")
     finished.unlink(missing_ok=True)  # an earlier success must not pass for this run's
     try:
-        with TemporaryDirectory() as sockets:
-            # Files, unlike TCP ports, are closed to the machine's other users.
-            private = Config(
-                KernelManager={"transport": "ipc", "ip": f"{sockets}/kernel"} if os.name == "posix" else {}
-            )
-            options = {"kernel_name": "python3", "progress_bar": False, "stderr_file": sys.stderr, "config": private}
+        with nullcontext(shared) if shared else _kernel() as kernel:
+            if kernel.has_kernel:
+                kernel.forget_variables()
+            options = {"kernel_name": "python3", "progress_bar": False, "stderr_file": sys.stderr, "km": kernel}
             notebook = papermill.execute_notebook(str(source), str(draft), parameters, **options)
     except papermill.PapermillExecutionError as error:
         raise ChapterError(

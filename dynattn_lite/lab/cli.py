@@ -38,7 +38,7 @@ def _run(options: argparse.Namespace) -> None:
     selected, out = chain.find(options.chapters), _chapters_folder(options)
     common = {"profile": options.profile, "out": str(out), "fresh": options.fresh}
     common |= {"jobs": options.jobs, "scheduler": options.scheduler}
-    chain.run(selected, out, common, {name: _value(text) for name, text in options.parameters})
+    chain.run(selected, out, common, {name: _value(text) for name, text in options.parameters}, options.one_kernel)
     print(f"the executed chapters are in {out / 'notebooks'}")
 
 
@@ -80,6 +80,7 @@ def _parser() -> argparse.ArgumentParser:
         "-p", dest="parameters", nargs=2, action="append", default=[], metavar=("NAME", "VALUE"), help="set a parameter"
     )
     run.add_argument("--fresh", action="store_true", help="ignore the published records")
+    run.add_argument("--one-kernel", action="store_true", help="import libraries once for all the chapters")
     workers = run.add_mutually_exclusive_group()
     _add_jobs(workers)
     workers.add_argument("--scheduler", default="", metavar="ADDRESS", help="a Dask scheduler to use instead")

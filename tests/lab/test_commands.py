@@ -11,12 +11,15 @@ from dynattn_lite.lab.scorecard import Claim, save
 CHAPTERS = {
     "01_sums": [
         'profile = "book"\nout = ""\nbeta = 0.0',
-        "import sys, pathlib\nprint('progress', file=sys.stderr)\nprint(repr(beta), profile)\n1 / (beta != 9)",
+        "import sys, pathlib, wave\nprint('progress', file=sys.stderr)\nprint(repr(beta), profile)\n1 / (beta != 9)",
         """file = pathlib.Path(out, 'records/victim/a.jsonl')
 file.parent.mkdir(parents=True, exist_ok=True)
 file.write_text('{"format":1,"index":0}\\n{"format":1,"ind');""",
     ],
-    "02_other_topic": ['profile = "book"', "print('second')"],
+    "02_other_topic": [
+        'profile = "book"',
+        "import sys\nprint('variable:', 'beta' in dir(), 'module:', 'wave' in sys.modules)",
+    ],
 }
 
 
@@ -50,6 +53,14 @@ def test_a_parameter_reaches_the_chapters_that_have_it(checkout, capfd):
     assert "[2/2] 02_other_topic" in terminal.out
     assert "progress" in terminal.err
     assert committed(checkout) == before
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_chapters_share_modules_only_in_one_kernel_and_never_variables(checkout, shared):
+    assert main(["run", *(["--one-kernel"] if shared else [])]) == 0
+    second = checkout / "runs/book/notebooks/02_other_topic.ipynb"
+    assert printed(second) == f"variable: False module: {shared}\n"
+    assert nbformat.read(second, 4).cells[0].execution_count == 1
 
 
 @pytest.mark.parametrize(
