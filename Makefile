@@ -6,15 +6,20 @@ SITE ?= .
 EXECUTE := $(BIN)/dynattn run --profile $(PROFILE) --out $(RUN) $(if $(JOBS),--jobs $(JOBS))
 CHAPTERS := $(sort $(wildcard notebooks/[0-9]*.ipynb))
 LIVE := $(wordlist 1,2,$(CHAPTERS))
+INSTALL := $(if $(UV),$(BIN)/uv pip install --python $(BIN)/python,$(BIN)/pip install $(PIP_OPTIONS)) --quiet
+# Ranges of chapters that `make --jobs` can run side by side. The first makes records that the others reuse.
+SMOKE_PARTS := $(addprefix smoke-,1-9 10-11 12-12 13-15 16-99)
 
-.PHONY: setup book live-chapters recorded-chapters site browser-tests test lint unit-tests newest-transformers smoke
+.PHONY: setup book live-chapters recorded-chapters site browser-tests test lint unit-tests newest-transformers
+.PHONY: smoke empty-smoke $(SMOKE_PARTS)
 
 setup: .venv/.ready
 
 .venv/.ready: requirements.txt pyproject.toml
-	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet $(PIP_OPTIONS) -r requirements.txt
-	$(BIN)/pip install --quiet --no-deps --editable .
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(if $(UV),$(BIN)/pip install --quiet --constraint requirements.txt uv)
+	$(INSTALL) -r requirements.txt
+	$(INSTALL) --no-deps --editable .
 	touch $@
 
 # With the published records, only the first two chapters have work to do, so the rest run beside them.
@@ -41,6 +46,7 @@ site: setup
 browser-tests: setup
 	DYNATTN_SITE=$(SITE)/_build/html $(BIN)/pytest --quiet -m browser tests/site
 
+# In this order, the last check runs beside the smoke site's build.
 test: lint unit-tests smoke newest-transformers
 
 lint: setup
@@ -53,12 +59,18 @@ unit-tests: setup
 
 # TextAttack holds .venv to transformers 4, so the newest release is laid over it in a folder of its own.
 newest-transformers: setup
-	$(BIN)/pip install --quiet $(PIP_OPTIONS) --upgrade --no-warn-conflicts --target .venv/newest "transformers>=5,<6"
+	$(INSTALL) $(if $(UV),,--no-warn-conflicts) --upgrade --target .venv/newest "transformers>=5,<6"
 	PYTHONPATH=.venv/newest $(BIN)/python -c "import transformers as t; print(t.__version__); assert t.__version__[0] == '5'"
 	PYTHONPATH=.venv/newest $(BIN)/pytest --quiet tests/core
 
-# At this size, starting a worker costs more than the work.
-smoke: setup
-	rm -rf runs/smoke
-	DYNATTN_CACHE_DIR=$(CURDIR)/runs/smoke/cache $(MAKE) book PROFILE=smoke SITE=runs/smoke JOBS=1
+smoke: $(SMOKE_PARTS)
+	$(MAKE) site RUN=runs/smoke SITE=runs/smoke
 	$(MAKE) browser-tests SITE=runs/smoke
+
+empty-smoke:
+	rm -rf runs/smoke
+
+# At this size, starting a worker or a kernel costs as much as the work.
+$(SMOKE_PARTS): smoke-%: setup empty-smoke
+	DYNATTN_CACHE_DIR=$(CURDIR)/runs/smoke/cache $(BIN)/dynattn run --profile smoke --out runs/smoke --jobs 1 --one-kernel \
+		$(wordlist $(firstword $(subst -, ,$*)),$(lastword $(subst -, ,$*)),$(CHAPTERS))
