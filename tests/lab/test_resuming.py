@@ -33,8 +33,8 @@ if __name__ == "__main__":
 
 
 @pytest.fixture(scope="module")
-def attack(victim):
-    return Attack(victim, Data("sample"), Recipe("pwws"), FUSION, n=N)
+def attack(victim, sample):
+    return Attack(victim, sample, Recipe("pwws"), FUSION, n=N)
 
 
 @pytest.fixture(scope="module")
