@@ -16,6 +16,7 @@ import pandas as pd
 
 _Z = 1.959964
 _RESAMPLES = 2000
+_PICKS_AT_ONCE = 2**20
 
 
 @dataclass(frozen=True)
@@ -217,9 +218,13 @@ def _bootstrap(columns: np.ndarray, combine: Callable[[np.ndarray], float]) -> t
         return math.nan, math.nan
     generator = np.random.default_rng(0)
     results = []
-    for _ in range(_RESAMPLES):
-        times = np.bincount(generator.integers(n, size=n), minlength=n)
-        if (counts := times @ present).all():
-            results.append(combine(times @ values / counts))
+    step = max(1, _PICKS_AT_ONCE // n)
+    for done in range(0, _RESAMPLES, step):
+        rows = min(step, _RESAMPLES - done)
+        picks = generator.integers(n, size=(rows, n)) + n * np.arange(rows)[:, None]
+        times = np.bincount(picks.ravel(), minlength=rows * n).reshape(rows, n).astype(float)
+        counts = times @ present
+        kept = counts.all(1)
+        results += [combine(means) for means in (times @ values)[kept] / counts[kept]]
     low, high = np.quantile(results, [0.025, 0.975])
     return float(low), float(high)
