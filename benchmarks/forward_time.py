@@ -51,7 +51,7 @@ def main() -> None:
             }
             times = compare(model, tokenizer, texts, tokens, pairs * (2 if tokens == 128 else 1))
             rows.append(row | {"batch": f"{texts} × {tokens} tokens", "defended / stock": ratio(*times)})
-            if (device, precision) == ("cpu", "float32"):  # a length's first row, which has one thread, is its steadiest
+            if (device, precision) == ("cpu", "float32"):  # a length's first row has one thread, and is its steadiest
                 words = f"a defended pass over {tokens} tokens takes no longer than a stock one"
                 claim = scorecard.Claim("Abstract, cost", words, 1, geometric_mean(*times), null=AIM)
                 claims.setdefault(tokens, claim)

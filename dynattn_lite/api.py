@@ -14,8 +14,8 @@ from .attach import Backbone, Edits, UnsupportedModelError, Wrapper, find_backbo
 from .defences import Defence, DefensiveDropout, DynamicAttention, KnownWords, ProTransformer
 from .draws import KeySource
 from .layer import Recording
-from .tokens import SpecialTokens
-from .words import word_list
+from .tokens import SpecialTokens, virtual_tokens
+from .words import WordList
 
 _attaching = threading.RLock()
 _Kind = TypeVar("_Kind", DynamicAttention, DefensiveDropout, ProTransformer, KnownWords)
@@ -85,6 +85,8 @@ def defend(model: nn.Module, *defences: Defence, tokenizer: Any = None, seed: in
             raise ValueError("KnownWords needs tokenizer=..., to tell which tokens spell a word")
         if known and len(backbones) > 1:
             raise UnsupportedModelError("KnownWords needs one stack of layers: a decoder would still read hidden words")
+        if known and virtual_tokens(model)[0]:
+            raise UnsupportedModelError("KnownWords reads input_ids, and a tuned prompt turns them into embeddings")
         specials, source = SpecialTokens.of(tokenizer), KeySource(seed)
         edits = {
             backbone: Edits(backbone, model, specials, tokenizer=tokenizer, source=source) for backbone in backbones
@@ -100,7 +102,7 @@ def defend(model: nn.Module, *defences: Defence, tokenizer: Any = None, seed: in
             for backbone in _parts(backbones, robust.decoder):
                 edits[backbone].robust = robust
         last = edits[backbones[-1]]
-        last.known = word_list(tokenizer, known.words) if known else None
+        last.known = WordList(tokenizer, known.words) if known else None
         heads = [Wrapper(module, last.drop_in_head) for module in head_dropouts(model, backbones) if last.dropout]
         return Handle([each for each in edits.values() if each.defends], heads)
 

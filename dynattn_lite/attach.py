@@ -20,7 +20,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
-from transformers import PreTrainedModel
+from transformers import Cache, PreTrainedModel
 
 from . import rectify
 from .defences import DefensiveDropout, DynamicAttention, ProTransformer, Ranker
@@ -145,8 +145,8 @@ class Backbone:
         if inputs.get("input_ids") is None and inputs.get("inputs_embeds") is None:
             edits = []  # the model says what is missing
         this = Pass(self, edits, inputs)
-        if this.mask is not None:
-            args, kwargs = (), inputs | {"attention_mask": this.mask}
+        if this.changed_inputs:
+            args, kwargs = (), inputs | this.changed_inputs
         token = _current.set(this)
         try:
             with this if this.dropper else nullcontext():
@@ -180,7 +180,7 @@ class Pass(TorchFunctionMode):
         self.awaits_values = False  # a model that builds its own map multiplies it by the values next
         self.dropper: Dropper | None = None
         self.ranker: Ranker | None = None
-        self.mask: Tensor | None = None  # replaces the caller's
+        self.changed_inputs: dict[str, Tensor] = {}
         if not edits:
             return
         lead = edits[0]  # the defence, if there is one
@@ -198,10 +198,7 @@ class Pass(TorchFunctionMode):
         if not present.numel():
             raise ValueError("the input holds no token at all; give an empty text at least one padding token")
         if lead.known:
-            cache = inputs.get("past_key_values")
-            if hasattr(cache, "get_seq_length") and cache.get_seq_length() > self.prefix:
-                raise UnsupportedModelError("KnownWords cannot read the words in a cache; pass use_cache=False")
-            self._hide_unknown_words(lead.known, input_ids, mask)
+            self._hide_unknown_words(lead.known, inputs)
         if lead.attention or lead.dropout:
             keys = lead.source.keys(len(present), present.device)
             if lead.attention:
@@ -212,16 +209,22 @@ class Pass(TorchFunctionMode):
             if lead.dropout:
                 self.dropper = Dropper(lead.dropout.rate, keys, present)
 
-    def _hide_unknown_words(self, known: WordList, input_ids: Tensor | None, mask: Tensor | None) -> None:
-        if input_ids is None:
+    def _hide_unknown_words(self, known: WordList, inputs: dict[str, Any]) -> None:
+        ids, mask, cache = (inputs.get(name) for name in ("input_ids", "attention_mask", "past_key_values"))
+        if ids is None:
             raise UnsupportedModelError("KnownWords reads input_ids, and this model is given embeddings")
+        if isinstance(cache, Cache) and cache.get_seq_length() > self.prefix:
+            raise UnsupportedModelError("KnownWords cannot read the words in a cache; pass use_cache=False")
         present, text = self.positions.present, self.positions.text
-        hidden = known.missing(input_ids, text)
-        if self.backbone.causal:  # the first token would have nothing left to attend to
-            hidden &= present.cumsum(1) > 1
-        self.positions = Positions(present & ~hidden, text & ~hidden)
-        mask = present.long() if mask is None else mask.to(hidden.device)
-        self.mask = mask.masked_fill(F.pad(hidden, (mask.shape[1] - hidden.shape[1], 0)), 0)
+        unknown = known.missing(ids, text)
+        # A decoder's first token would have nothing left to attend to.
+        hidden = unknown & (present.cumsum(1) > 1) if self.backbone.causal else unknown
+        self.positions = Positions(present & ~hidden, text & ~unknown)
+        mask = F.pad(present.long(), (self.prefix, 0), value=1) if mask is None else mask.to(ids.device)
+        self.changed_inputs = {
+            "attention_mask": mask.masked_fill(F.pad(hidden, (mask.shape[1] - hidden.shape[1], 0)), 0),
+            "input_ids": ids.masked_fill(unknown, known.blank),  # a head may read a hidden token's own vector
+        }
 
     def run_layer(self, forward: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         index, lead = self.layers_run, self.edits[0]

@@ -116,12 +116,12 @@ class ProTransformer:
 
 @dataclass(frozen=True)
 class KnownWords:
-    """Attend to known words alone: every other word is hidden from all layers, as padding is.
+    """Attend to known words alone: every other word's tokens are blanked, and masked in all layers.
 
-    Punctuation and special tokens are never hidden. It draws nothing.
+    A token with no letter or digit is never hidden. It draws nothing.
 
     Args:
-        words: The known words. Case is ignored, and an entry such as ``don't`` counts as its runs of letters.
+        words: The known words. Case and accents are ignored, and ``don't`` counts as ``don`` and ``t``.
     """
 
     words: Sequence[str] = field(repr=False)

@@ -1,81 +1,78 @@
-"""Which tokens belong to words that are not on a list, found from token ids alone.
+"""Which tokens belong to words that are not on a list.
 
-A word is a run of letters and digits, which a tokenizer may cut into several tokens. Each word gets
-a hash of its tokens, so a batch is checked with a few tensor operations and no decoding.
+Tokens are turned back into text, so a word is the same word however a tokenizer cuts it.
 """
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+import unicodedata
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
+from itertools import accumulate
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
-from torch.nn.utils.rnn import pad_sequence
 
-from .draws import mix
+_UNSPACED = "\u3040-\u30ff\u3400-\u9fff"  # in Chinese and Japanese, each character counts as a word
+_WORD = re.compile(rf"[{_UNSPACED}]|[^\W_{_UNSPACED}]+")
+_UNSPELT = "X"  # stands for the unknown token: folded text has no capitals, so no list holds it
+_PART_OF_A_CHARACTER = "\ufffd"
+_MOST_PARTS = 8
 
-_WORD = re.compile(r"[^\W_]+")
-_PART_OF_A_LETTER = "\ufffd"  # what a byte-level tokenizer shows for a piece of a character
 
-
-def words_in(text: str) -> Iterator[str]:
-    return (word.lower() for word in _WORD.findall(text))
+def words_in(text: str) -> list[str]:
+    """Runs of letters and digits, without case or accents, which some tokenizers drop."""
+    return _WORD.findall(_folded(text))
 
 
 class WordList:
-    """A list of words, as one tokenizer spells them: in small letters, capitalised, and in capitals."""
-
-    def __init__(self, tokenizer: Any, words: Sequence[str]) -> None:
-        self._tables = {torch.device("cpu"): _token_kinds(tokenizer)}
-        cased = {spelling for word in words for spelling in (word, word.capitalize(), word.upper())}
-        spelt = tokenizer([space + word for word in cased for space in ("", " ")], add_special_tokens=False)
-        readable = [torch.tensor(row) for row in spelt["input_ids"] if row and tokenizer.unk_token_id not in row]
-        if not readable:
-            raise ValueError("the tokenizer can spell none of the known words, so every word would be hidden")
-        ids = pad_sequence(readable, batch_first=True, padding_value=-1)
-        hashes, in_word = self._hashes(ids.clamp(min=0), ids >= 0)
-        self._known = {ids.device: hashes[in_word].unique()}
+    def __init__(self, tokenizer: Any, words: Iterable[str]) -> None:
+        self.tokenizer, self.words = tokenizer, frozenset(words)
+        self.blank = next(each for each in (tokenizer.unk_token_id, tokenizer.eos_token_id, 0) if each is not None)
 
     def missing(self, ids: Tensor, text: Tensor) -> Tensor:
-        """True for each token, of those that `text` marks, whose word is not on the list."""
-        hashes, in_word = self._hashes(ids, text)
-        known = _on(ids.device, self._known)
-        return in_word & (known[torch.searchsorted(known, hashes).clamp(max=len(known) - 1)] != hashes)
+        """True for each token, of those that `text` marks, that holds part of a word not on the list."""
+        rows = [tuple(row) for row in ids.masked_fill(~text, -1).tolist()]
+        found = {row: self._missing(row) for row in set(rows)}
+        return torch.tensor([found[row] for row in rows], device=ids.device)
 
-    def _hashes(self, ids: Tensor, text: Tensor) -> tuple[Tensor, Tensor]:
-        """Each token's word's hash, and whether the token is in a word at all."""
-        kinds = _on(ids.device, self._tables)
-        lettered, attached = kinds[ids.clamp(max=len(kinds) - 1)].unbind(-1)
-        in_word = lettered & text
-        starts = ~(in_word & attached & pad(in_word, (1, -1)))
-        places = torch.arange(ids.shape[1], device=ids.device)
-        parts = mix(mix(ids.long(), 0), places - (places * starts).cummax(1).values)
-        word = starts.cumsum(1) - 1
-        return torch.zeros_like(parts).scatter_add_(1, word, parts).gather(1, word), in_word
+    def _missing(self, row: tuple[int, ...]) -> list[bool]:
+        sizes, pieces = zip(*self._pieces(row), strict=True)
+        unknown = _WORD.sub(lambda word: word[0] if word[0] in self.words else "\0" * len(word[0]), "".join(pieces))
+        ends = accumulate(map(len, pieces))
+        hidden = ("\0" in unknown[end - len(piece) : end] for piece, end in zip(pieces, ends, strict=True))
+        flags = [flag for flag, size in zip(hidden, sizes, strict=True) for _ in range(size)]
+        for place in range(1, len(row)):  # a token that is only an accent goes with its letter
+            flags[place] |= flags[place - 1] and not _piece(self.tokenizer, row[place : place + 1])
+        return flags
 
-
-word_list = lru_cache(maxsize=16)(WordList)
-
-
-@lru_cache(maxsize=4)
-def _token_kinds(tokenizer: Any) -> Tensor:
-    """For each token: does it start with a letter or a digit, and does it follow another without a space?"""
-    before = tokenizer.tokenize("a")
-    start = len(tokenizer.convert_tokens_to_string(before))
-    kinds = []
-    for index, token in enumerate(tokenizer.convert_ids_to_tokens(list(range(len(tokenizer))))):
-        piece = tokenizer.convert_tokens_to_string([*before, token or ""])[start:]
-        first = piece.lstrip()[:1]
-        lettered = first.isalnum() or first == _PART_OF_A_LETTER or index == tokenizer.unk_token_id
-        kinds.append((lettered, piece == piece.lstrip()))
-    return torch.tensor(kinds)
+    def _pieces(self, row: tuple[int, ...]) -> Iterator[tuple[int, str]]:
+        """Each token's text. Byte-level tokens that spell a character only together come as one, with their number."""
+        start = 0
+        for end in range(1, len(row) + 1):
+            piece = _piece(self.tokenizer, row[start:end])
+            unfinished = piece.endswith(_PART_OF_A_CHARACTER) and end - start < _MOST_PARTS
+            if not (unfinished and end < len(row) and row[end] >= 0):
+                yield end - start, piece.replace(_PART_OF_A_CHARACTER, _UNSPELT)
+                start = end
 
 
-def _on(device: torch.device, copies: dict[torch.device, Tensor]) -> Tensor:
-    if device not in copies:
-        copies[device] = next(iter(copies.values())).to(device)
-    return copies[device]
+@lru_cache(maxsize=2**16)
+def _piece(tokenizer: Any, ids: tuple[int, ...]) -> str:
+    if ids[0] < 0:
+        return " "
+    if ids[0] == tokenizer.unk_token_id:
+        return f" {_UNSPELT} "
+    before = tokenizer.tokenize("a")  # at the very start, a decoder would drop the token's space
+    tokens = [token or "" for token in tokenizer.convert_ids_to_tokens(list(ids))]
+    spell = tokenizer.convert_tokens_to_string
+    return _folded(spell([*before, *tokens])[len(spell(before)) :])
+
+
+def _folded(text: str) -> str:
+    if text.isascii():
+        return text.lower()
+    plain = unicodedata.normalize("NFKD", text).casefold()
+    return "".join(each for each in plain if not unicodedata.category(each).startswith("M"))

@@ -19,7 +19,7 @@ from .victims.service import Defence
 
 Setting = tuple[Defence, ...]
 TRIES = 10  # for ASR_M, and for judging an attack's last text
-_TRIAL_DRAWS = 4
+_TRANSFER_DRAWS = 4
 
 
 @dataclass(frozen=True)
@@ -45,9 +45,14 @@ class Contest:
         """An attack's last texts, on fresh draws."""
         return Replay(attack, setting, draws=TRIES if is_random(setting) else 1)
 
-    def resubmit(self, recipe: Recipe, setting: Setting, tries: int = TRIES) -> Replay:
-        """Texts made on the undefended model, sent again and again with other punctuation at the end."""
-        return Replay(self.attack(recipe), setting, draws=tries, vary=True)
+    def transfer(self, recipe: Recipe, setting: Setting) -> Replay:
+        """Texts that fooled the undefended model, for ASR_S."""
+        draws = _TRANSFER_DRAWS if is_random(setting) else 1
+        return Replay(self.attack(recipe), setting, draws=draws, successes_only=True)
+
+    def resubmit(self, recipe: Recipe, setting: Setting, tries: int = TRIES, successes_only: bool = True) -> Replay:
+        """The same, sent again and again with other punctuation at the end, for ASR_M."""
+        return Replay(self.attack(recipe), setting, draws=tries, successes_only=successes_only, vary=True)
 
     def try_out(
         self, lab: Lab, recipe: Recipe, candidates: Mapping[str, Sequence[Setting]], plain: Victim | None = None
@@ -60,8 +65,7 @@ class Contest:
         plan: dict[Any, Experiment] = {"none": replace(self, victim=plain or self.victim).predict()}
         for setting in (setting for settings in candidates.values() for setting in settings):
             plan[setting, "clean"] = self.predict(setting)
-            draws = _TRIAL_DRAWS if is_random(setting) else 1
-            plan[setting, "transfer"] = Replay(self.attack(recipe), setting, draws=draws, successes_only=True)
+            plan[setting, "transfer"] = self.transfer(recipe, setting)
         records = lab.run(plan)
         baseline, rows = metrics.accuracy(records["none"]), {}
         for name, settings in candidates.items():

@@ -11,22 +11,22 @@ import tiny
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from transformers import AutoTokenizer
+from transformers import AutoModel, AutoTokenizer
 
-from dynattn_lite import DynamicAttention, KnownWords, ProTransformer, UnsupportedModelError, defend, record_attention
+from dynattn_lite import DynamicAttention, KnownWords, ProTransformer, UnsupportedModelError, defend
 from dynattn_lite.tokens import SpecialTokens
-from dynattn_lite.words import word_list
+from dynattn_lite.words import WordList
 
 EVEN = KnownWords([f"w{i}" for i in range(0, tiny.WORDS, 2)])
 CLASSIFIERS = [kind for kind in tiny.CONFIGS if kind not in tiny.GENERATORS]
-KNOWN = ("film", "great", "the", "unbelievably", "2004", "ab")
+KNOWN = ("film", "great", "the", "unbelievably", "2004", "ab", "iphone", "t", "terrible")
 OTHERS = ("films", "graet", "gr\u0435at", "believably", "axerophthol", "20", "ba", "thethe")
 
 
 def masked_by_hand(inputs):
     ids = inputs["input_ids"]
     odd = (ids >= 5) & (ids % 2 == 0)  # w0 is token 5
-    return {**inputs, "attention_mask": inputs["attention_mask"] * ~odd}
+    return {"input_ids": ids.masked_fill(odd, tiny.UNK), "attention_mask": inputs["attention_mask"] * ~odd}
 
 
 @pytest.mark.parametrize("side", ["right", "left"])
@@ -51,22 +51,30 @@ def test_another_defence_sees_the_known_words_alone(other):
         tiny.assert_close(tiny.logits(net, inputs), expected)
 
 
-def test_one_unknown_word_is_as_good_as_another_even_without_a_mask():
-    net, tokenizer = tiny.model(), tiny.tokenizer()
+@pytest.mark.parametrize("kind", ["bert", "gpt2"])
+@pytest.mark.parametrize("text", ["{} w0 w2", "w0 {} w2", "w0 w2 {}"])
+def test_no_output_tells_one_unknown_word_from_another(kind, text):
+    net, tokenizer = tiny.model(kind, AutoModel), tiny.tokenizer()
     with defend(net, EVEN, tokenizer=tokenizer), torch.no_grad():
         odd, other, unspelt, known = (
-            net(torch.tensor([tokenizer.encode(f"w0 {word} w2")])).logits for word in ("w1", "w7", "typo", "w4")
+            net(torch.tensor([tokenizer.encode(text.format(word), add_special_tokens=False)])).last_hidden_state
+            for word in ("w1", "w7", "typo", "w4")
         )
     tiny.assert_close(odd, other)
     tiny.assert_close(odd, unspelt)
     tiny.assert_differs(odd, known)
 
 
-def test_a_decoder_keeps_its_first_token():
-    net = tiny.model("gpt2")
-    with defend(net, EVEN, tokenizer=tiny.tokenizer()), record_attention(net) as seen:
-        net(torch.tensor([[6, 8, 5]]))
-    assert seen.candidates[0].tolist() == [[True, False, True]]
+def test_a_prefix_stays_visible_without_a_mask_and_a_prompt_is_refused():
+    peft = pytest.importorskip("peft")
+    settings, inputs = {"task_type": "SEQ_CLS", "num_virtual_tokens": 3}, tiny.batch(12)
+    net = peft.get_peft_model(tiny.model(), peft.PrefixTuningConfig(**settings)).eval()
+    expected = tiny.logits(net, masked_by_hand(inputs))
+    with defend(net, EVEN, tokenizer=tiny.tokenizer()):
+        tiny.assert_close(tiny.logits(net, inputs), expected)
+        tiny.assert_close(tiny.logits(net, {"input_ids": inputs["input_ids"]}), expected)
+    with pytest.raises(UnsupportedModelError, match="prompt"):
+        defend(peft.get_peft_model(tiny.model(), peft.PromptTuningConfig(**settings)), EVEN, tokenizer=tiny.tokenizer())
 
 
 @cache
@@ -75,14 +83,20 @@ def real(name):
 
 
 @pytest.mark.parametrize(
-    "name", ["google-bert/bert-base-cased", "sentence-transformers/all-MiniLM-L6-v2", "distilbert/distilgpt2"]
+    "name",
+    [
+        "google-bert/bert-base-cased",
+        "sentence-transformers/all-MiniLM-L6-v2",
+        "distilbert/distilgpt2",
+        "google-t5/t5-small",
+    ],
 )
 @given(
     st.lists(
         st.tuples(
             st.sampled_from(KNOWN + OTHERS),
-            st.sampled_from([str, str.capitalize, str.upper]),
-            st.sampled_from([" ", ", ", "-", "! ", " (", "..."]),
+            st.sampled_from([str, str.capitalize, str.upper, lambda word: word[0] + word[1:].capitalize()]),
+            st.sampled_from([" ", ", ", "-", "! ", " (", "...", "'", " '"]),
         ),
         min_size=1,
         max_size=12,
@@ -93,8 +107,20 @@ def test_real_tokens_are_hidden_with_their_whole_word(name, parts):
     unknown = [found.span() for found in re.finditer(r"\w+", text) if found[0].lower() not in KNOWN]
     encoded = tokenizer(text, return_offsets_mapping=True, return_tensors="pt")
     expected = [any(a < end and start < b for a, b in unknown) for start, end in encoded["offset_mapping"][0].tolist()]
+    expected = [hidden and token != "▁" for hidden, token in zip(expected, encoded.tokens(), strict=True)]
     positions = SpecialTokens.of(tokenizer).in_ids(encoded["input_ids"], None)
-    assert word_list(tokenizer, KNOWN).missing(encoded["input_ids"], positions.text)[0].tolist() == expected
+    assert WordList(tokenizer, KNOWN).missing(encoded["input_ids"], positions.text)[0].tolist() == expected
+
+
+@pytest.mark.parametrize("name", ["distilbert/distilgpt2", "google-bert/bert-base-cased"])
+@pytest.mark.parametrize("text", ["I don’t like “it”", "Café, or cafe\u0301?", "A naïve Straße", "三人の日本"])
+def test_a_text_of_known_words_loses_nothing_in_any_script(name, text):
+    tokenizer = real(name)
+    ids = tokenizer(text, return_tensors="pt", add_special_tokens=False)["input_ids"]
+    everywhere = torch.ones_like(ids, dtype=torch.bool)
+    assert not WordList(tokenizer, KnownWords([text]).words).missing(ids, everywhere).any()
+    left = tokenizer.decode(ids[~WordList(tokenizer, ["other"]).missing(ids, everywhere)])
+    assert not any(each.isalpha() for each in left)
 
 
 def test_words_are_counted_without_case_and_survive_json():
@@ -112,7 +138,6 @@ def test_words_are_counted_without_case_and_survive_json():
         (lambda: KnownWords.from_texts(["a b"], 2), "no word appears 2 times"),
         (lambda: KnownWords.from_texts(["a b"], 0), "count"),
         (lambda: defend(tiny.model(), EVEN), "tokenizer"),
-        (lambda: defend(tiny.model(), KnownWords(["foreign"]), tokenizer=tiny.tokenizer()), "spell none"),
         (lambda: defend(tiny.model("t5"), EVEN, tokenizer=tiny.tokenizer()), "one stack"),
     ],
 )

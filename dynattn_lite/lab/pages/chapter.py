@@ -60,6 +60,10 @@ class Chapter:
                 ["paper", "claim"]
             )
         )
+        self.warn()
+
+    def warn(self) -> None:
+        """Show every sign so far that an evaluation was invalid."""
         if problems := self.lab.problems:
             say("**Read with care.**")
             sentences(problems[:_WARNINGS_SHOWN])

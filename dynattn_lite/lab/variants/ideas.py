@@ -11,7 +11,7 @@ from torch import Tensor
 from ...attach import UnsupportedModelError
 from ...defences import Defence, DynamicAttention, KnownWords, Ranker
 from ...draws import row_seeds
-from ...words import word_list
+from ...words import WordList
 from ..keys import check_count, seed_from
 from .base import LabDefence, is_random
 
@@ -55,7 +55,7 @@ class _AmongUnknown(DynamicAttention):
     def ranker(self, tokenizer: Any, input_ids: Tensor | None, text: Tensor, keys: Tensor) -> Ranker:
         if input_ids is None:
             raise UnsupportedModelError("words are read from input_ids, and this model is given embeddings")
-        rare = word_list(tokenizer, self.known).missing(input_ids, text)
+        rare = WordList(tokenizer, self.known).missing(input_ids, text)
 
         def rare_alone(scores: Tensor, rows: slice, _layer: int) -> Tensor:
             allowed = torch.nn.functional.pad(rare[rows], (scores.shape[1] - rare.shape[1], 0))

@@ -40,6 +40,7 @@ def adversarial_texts(
 
     def attack(case: tuple[Text, int]) -> Text | None:
         (text, label), seed = case
+        assert label is not None
         result = search(recipe, Client(service, seed), text, label, lexicon)
         return Text(apply_edits(text, result["edits"]), label) if result["outcome"] == "success" else None
 

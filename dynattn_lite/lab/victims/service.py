@@ -72,7 +72,7 @@ class Service:
     def common_words(self, count: int) -> tuple[str, ...]:
         """The words that the victim's training texts hold at least so often."""
         if self.word_counts is None:
-            raise ValueError("rare words are counted in a victim's training texts, and this one has none")
+            raise ValueError("rare words are counted in a victim's training texts, which only a Lab supplies")
         return tuple(word for word, times in self.word_counts.items() if times >= count)
 
     def for_each(self, work: Callable[[_Item], Any], items: Sequence[_Item]) -> list[Any]:

@@ -101,7 +101,7 @@ class Victim:
 
     def word_counts(self) -> Mapping[str, int] | None:
         """How often its training texts hold each word. None for a model that is used as published."""
-        return self.data and _word_counts(self.data, self.train_texts, self.data.fingerprint())
+        return _word_counts(self.data, self.train_texts, self.data.fingerprint()) if self.data else None
 
     @property
     def is_folder(self) -> bool:
