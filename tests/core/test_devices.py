@@ -3,7 +3,7 @@ import tiny
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from dynattn_lite import defend
+from dynattn_lite import KnownWords, ProTransformer, defend
 
 cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 
@@ -48,6 +48,13 @@ def test_a_gpu_gives_the_cpus_result(kind, defences):
         with defend(net, *defences, tokenizer=tiny.tokenizer(), seed=0):
             results.append(tiny.logits(net, tiny.batch(20, 9).to(device)).cpu())
     torch.testing.assert_close(*results, atol=2e-3, rtol=2e-3)
+
+
+@cuda
+@pytest.mark.parametrize("defence", [KnownWords([f"w{i}" for i in range(60)]), ProTransformer()])
+@pytest.mark.parametrize("kind", ["bert", "gpt2"])
+def test_so_do_the_defences_that_draw_nothing(kind, defence):
+    test_a_gpu_gives_the_cpus_result(kind, (defence,))
 
 
 @cuda

@@ -154,6 +154,24 @@ def test_texts_share_batches_without_sharing_draws(device):
             service.for_each(lambda i: search(3) / (1 / i), range(4))
 
 
+def test_searches_that_share_batches_share_their_helpers_too():
+    service, asked = Service(tiny.model(), tiny.tokenizer()), []
+
+    def shout(texts, _seeds):
+        asked.append(len(texts))
+        return [text.upper() for text in texts]
+
+    def search(i):
+        if i % 2:  # so that one round holds questions for both
+            service.ask([tiny.text(5, i)])
+        return list(service.ask_helper(shout, [f"w{i}"] * 2))
+
+    for service.fills_batches, sizes in [(False, [2] * 4), (True, [4, 4])]:
+        asked.clear()
+        assert service.for_each(search, range(4)) == [[f"W{i}"] * 2 for i in range(4)]
+        assert asked == sizes
+
+
 def test_a_generators_output_ignores_its_neighbours():
     service = Service(tiny.model("bart"), tiny.tokenizer(), task="w1 ")
     with service.defended(tiny.DEFENCES["fusion"]):

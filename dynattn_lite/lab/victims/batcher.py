@@ -1,7 +1,7 @@
 """Full batches from searches that each ask a little at a time.
 
 TextAttack's searches block on the model, so each text gets a thread. When every thread is
-waiting, their questions go to the model as one list.
+waiting, their questions go to each model as one list.
 """
 
 from __future__ import annotations
@@ -11,6 +11,8 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
+Answering = Callable[[Sequence[str], Sequence[int] | None], Sequence[Any]]  # texts and their seeds, to answers
+
 
 class _Question(NamedTuple):
     texts: Sequence[str]
@@ -19,10 +21,9 @@ class _Question(NamedTuple):
 
 
 class Batcher:
-    def __init__(self, answer: Callable[[Sequence[str], Sequence[int] | None], list[Any]]) -> None:
-        self._answer = answer
+    def __init__(self) -> None:
         self.turn = threading.RLock()
-        self._questions: list[_Question] = []
+        self._questions: dict[Answering, list[_Question]] = {}
         self._working = 0
         self._stopped = False
 
@@ -43,25 +44,30 @@ class Batcher:
             finally:
                 self._stopped = True  # after an error or Ctrl-C, the others end at their next question
 
-    def ask(self, texts: Sequence[str], seeds: Sequence[int] | None) -> list[Any]:
+    def ask(self, answer: Answering, texts: Sequence[str], seeds: Sequence[int] | None) -> list[Any]:
         if self._stopped:
             raise RuntimeError("the other texts of this batch have stopped")
         question = _Question(texts, seeds, Future())
         with self.turn:
-            self._questions.append(question)
+            self._questions.setdefault(answer, []).append(question)
             self._answer_if_all_wait()
         return question.reply.result()
 
     def _answer_if_all_wait(self) -> None:
-        if not self._questions or len(self._questions) < self._working:
+        if sum(map(len, self._questions.values())) < self._working:
             return
-        questions, self._questions = self._questions, []
-        seeds = [seed for question in questions for seed in question.seeds or ()]
-        try:
-            answers = iter(self._answer([text for question in questions for text in question.texts], seeds or None))
-        except Exception as error:
-            for question in questions:
-                question.reply.set_exception(error)
-        else:
-            for question in questions:
-                question.reply.set_result([next(answers) for _ in question.texts])
+        waiting, self._questions = self._questions, {}
+        for answer, questions in waiting.items():
+            _reply(answer, questions)
+
+
+def _reply(answer: Answering, questions: Sequence[_Question]) -> None:
+    seeds = [seed for question in questions for seed in question.seeds or ()]
+    try:
+        answers = iter(answer([text for question in questions for text in question.texts], seeds or None))
+    except Exception as error:
+        for question in questions:
+            question.reply.set_exception(error)
+    else:
+        for question in questions:
+            question.reply.set_result([next(answers) for _ in question.texts])

@@ -16,7 +16,7 @@ from ... import defences
 from ...api import defend
 from ...draws import row_seeds
 from ..variants import LabDefence
-from .batcher import Batcher
+from .batcher import Answering, Batcher
 from .models import max_tokens
 
 # Tokens per forward pass. More gains nothing on a CPU; a GPU starts high and halves as it must.
@@ -82,7 +82,7 @@ class Service:
         """
         if not (self.fills_batches or self._decodes_from_cache) or len(items) < 2:
             return [work(item) for item in items]
-        self._batcher = Batcher(self._answer)
+        self._batcher = Batcher()
         try:
             return self._batcher.run(work, items)
         finally:
@@ -90,7 +90,11 @@ class Service:
 
     def ask(self, texts: Sequence[str], seeds: Sequence[int] | None = None) -> list[Answer]:
         """One answer per text. `seeds` fixes each text's draws, wherever in a batch it lands."""
-        return self._batcher.ask(texts, seeds) if self._batcher else self._answer(texts, seeds)
+        return self._batcher.ask(self._answer, texts, seeds) if self._batcher else self._answer(texts, seeds)
+
+    def ask_helper(self, helper: Answering, texts: Sequence[str]) -> Sequence[Any]:
+        """Ask an attack's own model, such as its sentence encoder. On a GPU, searches share its batches too."""
+        return self._batcher.ask(helper, texts, None) if self._batcher and self.fills_batches else helper(texts, None)
 
     def references(self, texts: Sequence[str]) -> list[str]:
         """The undefended generator's outputs. Every experiment on a text needs its one, so they are kept."""

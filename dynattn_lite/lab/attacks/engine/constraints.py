@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cache, lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from nltk.tag import PerceptronTagger
@@ -21,6 +21,7 @@ from ... import paths
 from ...data import lexicons
 from ...victims import speed
 from ...victims.models import load_encoder
+from ...victims.service import Service
 
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 _encoder_in_use = threading.Lock()
@@ -75,16 +76,15 @@ class SimilarSentence(SentenceEncoder):
     It runs on the victim's device, and in its precision.
     """
 
-    def __init__(
-        self, device: torch.device, dtype: torch.dtype, metric: str = "angular", model_name: str = "", **options: Any
-    ) -> None:
+    def __init__(self, service: Service, metric: str = "angular", model_name: str = "", **options: Any) -> None:
         super().__init__(metric=metric, **options)
-        self.device, self.dtype = device, dtype
+        self.service = service
         self._known: dict[str, Tensor] = {}
 
     def encode(self, sentences: list[str]) -> Tensor:
         if new := [sentence for sentence in dict.fromkeys(sentences) if sentence not in self._known]:
-            self._known.update(zip(new, _embed(new, self.device, self.dtype), strict=True))
+            embed = _Embed(self.service.model.device, self.service.model.dtype)
+            self._known.update(zip(new, self.service.ask_helper(embed, new), strict=True))
         return torch.stack([self._known[sentence] for sentence in sentences])
 
     def _check_constraint_many(self, transformed_texts: list[Any], reference_text: Any) -> Any:
@@ -95,12 +95,18 @@ class SimilarSentence(SentenceEncoder):
         return super()._check_constraint_many(transformed_texts, reference_text)
 
 
-def _embed(sentences: list[str], device: torch.device, dtype: torch.dtype) -> Tensor:
-    with _encoder_in_use, torch.no_grad():
-        model, tokenizer = _encoder(device, dtype)
-        batch = tokenizer(sentences, padding=True, truncation=True, return_tensors="pt").to(device)
-        vectors: Tensor = model(**batch).last_hidden_state.float() * batch["attention_mask"][..., None]
-        return vectors.sum(1).cpu()  # the mean, up to a length that neither metric sees
+class _Embed(NamedTuple):
+    """A tuple, so that every search's copy is equal and their sentences share a batch."""
+
+    device: torch.device
+    dtype: torch.dtype
+
+    def __call__(self, sentences: Sequence[str], _seeds: object) -> list[Tensor]:
+        with _encoder_in_use, torch.no_grad():
+            model, tokenizer = _encoder(*self)
+            batch = tokenizer(list(sentences), padding=True, truncation=True, return_tensors="pt").to(self.device)
+            vectors: Tensor = model(**batch).last_hidden_state.float() * batch["attention_mask"][..., None]
+            return list(vectors.sum(1).cpu())  # the mean, up to a length that neither metric sees
 
 
 @cache

@@ -87,7 +87,7 @@ def _local_parts(recipe: Recipe, client: Client, lexicon: Path | None) -> dict[s
     if lexicon is None:  # TextAttack's own vectors and sentence encoders
         return parts
     swap = swaps.WordNetSwap if recipe.lexicon == "wordnet" else partial(swaps.NeighbourSwap, lexicon)
-    similar = partial(constraints.SimilarSentence, client.service.model.device, client.service.model.dtype)
+    similar = partial(constraints.SimilarSentence, client.service)
     return parts | {
         "WordSwapWordNet": swap,
         "WordSwapEmbedding": swap,
