@@ -1,17 +1,19 @@
-"""The strongest setting of dynamic attention that a model can afford."""
+"""The strongest defence that a model can afford."""
 
 from __future__ import annotations
 
 import math
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, overload
 
 import pandas as pd
 
 from ..api import defend
-from ..defences import DynamicAttention
+from ..defences import DynamicAttention, KnownWords
+from ..words import words_in
 from . import metrics
 from .attacks import Recipe
 from .data import Text
@@ -20,16 +22,19 @@ from .experiments import Attack, Experiment, Predict, Replay
 from .keys import check_count
 from .metrics import Estimate
 from .runner.in_memory import InMemory
+from .variants import is_random
 from .victims import Victim
 
 # Each ladder runs from gentle to harsh, and is left at its first rung that costs too much. Trying
 # every rung would take longer, and would let a harsh one through on luck.
 LADDERS = [[DynamicAttention(beta, m) for beta in (0.8, 0.6, 0.4, 0.2, 0)] for m in ((0.1, 0.2), (0.2, 0.4))]
 LAST_RESORT = DynamicAttention(0.9, (0.1, 0.2))
+COUNTS = (1, 2, 3, 5, 10, 20)  # the ladder of known words
 ATTACK = Recipe("textfooler", "wordnet")
 ATTACKED_TEXTS, ATTACKED_WORDS = 60, 40  # an attack's cost grows with the square of a text's length
 LEAST_SUCCESSES = 10
 
+Setting = DynamicAttention | KnownWords
 Run = Callable[[Mapping[Any, Experiment]], Mapping[Any, pd.DataFrame]]
 
 
@@ -38,7 +43,7 @@ class TooFewTextsWarning(UserWarning):
 
 
 class Trial(NamedTuple):
-    setting: DynamicAttention
+    setting: Any  # a rung of a ladder
     change: Estimate  # in clean accuracy
     fooled: Estimate  # ASR_S
     affordable: bool
@@ -52,10 +57,32 @@ class Calibration(NamedTuple):
     doubts: list[str]
 
 
+@overload
 def calibrate(
-    model: Any, tokenizer: Any, texts: Iterable[str], labels: Iterable[Any], max_drop: float = 0.01, *, seed: int = 0
-) -> DynamicAttention:
-    """The strongest setting found that costs at most `max_drop` of clean accuracy on these texts.
+    model: Any, tokenizer: Any, texts: Iterable[str], labels: Iterable[Any], max_drop: float = ..., *, seed: int = ...
+) -> DynamicAttention: ...
+@overload
+def calibrate(
+    model: Any,
+    tokenizer: Any,
+    texts: Iterable[str],
+    labels: Iterable[Any],
+    max_drop: float = ...,
+    *,
+    seed: int = ...,
+    training_texts: Iterable[str] | None,
+) -> DynamicAttention | KnownWords: ...
+def calibrate(
+    model: Any,
+    tokenizer: Any,
+    texts: Iterable[str],
+    labels: Iterable[Any],
+    max_drop: float = 0.01,
+    *,
+    seed: int = 0,
+    training_texts: Iterable[str] | None = None,
+) -> DynamicAttention | KnownWords:
+    """The strongest defence found that costs at most `max_drop` of clean accuracy on these texts.
 
     Args:
         model: An undefended classifier. It is left as it was.
@@ -64,10 +91,11 @@ def calibrate(
         labels: Each text's class, as an index or as one of the model's label names.
         max_drop: The share of accuracy that may be lost: 0.01 is one point.
         seed: Chooses the draws, and the texts to attack.
+        training_texts: What the model was fine-tuned on. Given these, `KnownWords` is tried too, and may be returned.
 
     Returns:
-        A defence for `defend`. ``dataclasses.asdict`` turns it into JSON's types, and
-        ``DynamicAttention(**stored)`` turns those back.
+        A defence for `defend`. ``dataclasses.asdict`` turns it into JSON's types, and its class
+        turns those back, as in ``DynamicAttention(**stored)``.
 
     Raises:
         ValueError: Even the gentlest setting costs more than `max_drop`.
@@ -79,14 +107,16 @@ def calibrate(
     check_count("seed", seed, least=0)
     classes = [model.config.id2label[index] for index in range(model.config.num_labels)]
     data = OwnData.of(shuffled(_labelled(texts, labels, classes), seed), classes, "validation")
-    defend(model, LAST_RESORT, tokenizer=tokenizer).remove()  # a model that cannot be defended fails now
+    ladders = LADDERS if training_texts is None else [*LADDERS, _known_words(training_texts, data)]
+    for ladder in ladders:
+        defend(model, ladder[0], tokenizer=tokenizer).remove()  # a model that cannot be defended fails now
     if not data.rows:
         raise ValueError("every text is repeated with labels that contradict each other")
     padding, modes = model.config.pad_token_id, {module: module.training for module in model.modules()}
     try:
         if padding is None:  # a decoder needs it to find each text's last token in a batch
             model.config.pad_token_id = tokenizer.pad_token_id
-        found = search(InMemory(model.eval(), tokenizer).run, Victim("in memory"), data, max_drop, seed)
+        found = search(InMemory(model.eval(), tokenizer).run, Victim("in memory"), data, max_drop, seed, ladders)
     finally:
         model.config.pad_token_id = padding
         for module, training in modes.items():
@@ -97,21 +127,24 @@ def calibrate(
         )
     if found.doubts:
         warnings.warn(f"too few texts to tell: {'; '.join(found.doubts)}", TooFewTextsWarning, stacklevel=2)
-    return found.best.setting
+    best: DynamicAttention | KnownWords = found.best.setting
+    return best
 
 
-def search(run: Run, victim: Victim, data: OwnData, max_drop: float, seed: int) -> Calibration:
+def search(
+    run: Run, victim: Victim, data: OwnData, max_drop: float, seed: int, ladders: Sequence[Sequence[Setting]] = LADDERS
+) -> Calibration:
     """Of the affordable settings, the one that texts made against the undefended model fool least."""
     baseline = metrics.accuracy(run({0: Predict(victim, data, n=len(data.rows), seed=seed)})[0])
 
-    def attempt(setting: DynamicAttention) -> Trial:
+    def attempt(setting: Setting) -> Trial:
         records = run(trial_plan(victim, data, setting, seed))
         change = metrics.accuracy(records["clean"]) - baseline
         fooled = metrics.transfer_success(records["adversarial"])
         return Trial(setting, change, fooled, change.value >= -max_drop - 1e-9)
 
     trials = []
-    for ladder in LADDERS:
+    for ladder in ladders:
         for setting in ladder:
             trials.append(attempt(setting))
             if not trials[-1].affordable:
@@ -124,11 +157,12 @@ def search(run: Run, victim: Victim, data: OwnData, max_drop: float, seed: int) 
     return Calibration(best, trials, _doubts(best, max_drop))
 
 
-def trial_plan(victim: Victim, data: OwnData, setting: DynamicAttention, seed: int) -> dict[str, Experiment]:
+def trial_plan(victim: Victim, data: OwnData, setting: Setting, seed: int) -> dict[str, Experiment]:
     attack = Attack(victim, data.shortened(ATTACKED_WORDS), ATTACK, n=min(ATTACKED_TEXTS, len(data.rows)), seed=seed)
+    clean, adversarial = (2, 4) if is_random([setting]) else (1, 1)
     return {
-        "clean": Predict(victim, data, (setting,), n=len(data.rows), draws=2, seed=seed),
-        "adversarial": Replay(attack, (setting,), draws=4, successes_only=True),
+        "clean": Predict(victim, data, (setting,), n=len(data.rows), draws=clean, seed=seed),
+        "adversarial": Replay(attack, (setting,), draws=adversarial, successes_only=True),
     }
 
 
@@ -144,6 +178,21 @@ def texts_needed(max_drop: float) -> int:
 
 def in_points(share: float) -> str:
     return f"{100 * share:g} point{'' if share == 0.01 else 's'}"
+
+
+def _known_words(training_texts: Iterable[str], data: OwnData) -> list[KnownWords]:
+    if isinstance(training_texts, str):
+        raise TypeError("training_texts must be a list of texts, not one string")
+    # A text that had counted its own words would seem to lose none of them.
+    held_out = {tuple(words_in(row.text)) for row in data.rows}
+    texts = [text for text in training_texts if not isinstance(text, str) or tuple(words_in(text)) not in held_out]
+    if not texts:
+        raise ValueError("training_texts holds no text beyond those to calibrate on, which must be new to the model")
+    ladder = [KnownWords.from_texts(texts, COUNTS[0])]
+    with suppress(ValueError):  # no word is that common
+        for count in COUNTS[1:]:
+            ladder.append(KnownWords.from_texts(texts, count))
+    return ladder
 
 
 def _doubts(best: Trial, max_drop: float) -> list[str]:

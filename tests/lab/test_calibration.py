@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 import torch
 
-from dynattn_lite import DefensiveDropout, DynamicAttention, defend
+from dynattn_lite import DefensiveDropout, DynamicAttention, KnownWords, defend
 from dynattn_lite.lab import Attack, Data, Predict, Replay, TooFewTextsWarning, Victim, calibrate, calibration, checks
 from dynattn_lite.lab import load_victim as load
 from dynattn_lite.lab.data import Text
@@ -65,6 +65,32 @@ def test_a_calibrated_defence_keeps_accuracy_and_survives_json(victim):
     before = accuracy()
     with defend(model, defence, tokenizer=tokenizer, seed=0):
         assert accuracy() >= before - 0.045  # the limit, and the noise of other draws
+
+
+def test_with_training_texts_known_words_can_win(victim, sample, monkeypatch):
+    monkeypatch.setattr(calibration, "LADDERS", [[DynamicAttention(beta=1)]])  # a rival that stops nothing
+    texts, labels = zip(*sample.texts(60), strict=True)
+    training = [text for text, _ in victim.data.texts()]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", TooFewTextsWarning)
+        defence = calibrate(*load(victim), texts, labels, max_drop=0.5, training_texts=iter([*training, *texts]))
+    assert KnownWords(**json.loads(json.dumps(asdict(defence)))) == defence
+    # The texts to calibrate on were among those given, and must not have been counted.
+    assert defence in [KnownWords.from_texts(training, count) for count in calibration.COUNTS]
+
+
+@pytest.mark.parametrize(
+    ("training", "cause"),
+    [("one string", "not one string"), ([], "holds no text"), (["A film!"], "holds no text"), ([None], "holds None")],
+)
+def test_bad_training_texts_name_their_cause(victim, training, cause):
+    with pytest.raises((TypeError, ValueError), match=cause):
+        calibrate(*load(victim), ["a film"], [0], training_texts=training)
+
+
+def test_a_small_corpus_gives_a_short_ladder():
+    ladder = calibration._known_words(["good good film", "good plot, good plot"], DATA)
+    assert [each.words for each in ladder] == [("film", "good", "plot"), ("good", "plot"), ("good",)]
 
 
 def test_too_few_texts_are_named(victim, sample):
