@@ -125,6 +125,20 @@ def test_the_lab_hides_what_a_user_would(victim, sample, lab):
             assert recorded == pytest.approx(float(probabilities[0, label]), abs=2e-4)
 
 
+@pytest.mark.parametrize("kind", ["bert", "gpt2"])
+@pytest.mark.parametrize(("beside", "passes"), [((), 3), ((DynamicAttention(0, (0.3, 0.3)),), 3), ((DROPOUT,), 5)])
+def test_texts_that_differ_in_hidden_words_share_a_pass_unless_something_draws(kind, beside, passes):
+    service, rows, seeds = service_of(kind), [], range(1, 6)
+    texts = [f"w1 w3 {swap} w5 w7" for swap in ("w2", "w4", "w2 w4", "w9", "w6")]
+    with defend(service.model, KnownWords(service.common_words(2)), *beside, tokenizer=service.tokenizer):
+        expected = service.ask(texts, seeds)
+    service.model.register_forward_hook(lambda _model, _inputs, output: rows.extend(output.logits))
+    with service.defended((HideRare(2), *beside)):
+        answers = service.ask(texts[:4], seeds[:4]) + service.ask(texts[4:], seeds[4:])
+    torch.testing.assert_close(answers, expected)
+    assert len(rows) == passes
+
+
 def test_an_attacker_can_keep_to_common_words(victim, sample, lab):
     counts = Counter(word for text, _ in victim.data.texts() for word in words_in(text))
     least = {}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +12,7 @@ from torch import Tensor
 from ...attach import UnsupportedModelError
 from ...defences import Defence, DynamicAttention, KnownWords, Ranker
 from ...draws import row_seeds
+from ...tokens import SpecialTokens
 from ...words import WordList
 from ..keys import check_count, seed_from
 from .base import LabDefence, is_random
@@ -32,6 +34,27 @@ class HideRare(LabDefence):
     def for_defend(self, service: Service) -> tuple[Defence, ...]:
         return (KnownWords(service.common_words(self.count)),)
 
+    def around(self, service: Service) -> Any:
+        """Most of an attacker's candidates look alike once their rare words are hidden, so each look is run once."""
+        if any(is_random([each]) for each in service.defence):
+            return nullcontext()
+        words = WordList(service.tokenizer, service.common_words(self.count))
+        specials = SpecialTokens.of(service.tokenizer)
+        answers: dict[tuple[int, ...], Tensor] = {}
+
+        def look_of(row: list[int]) -> tuple[int, ...]:
+            ids = torch.tensor([row])
+            return tuple(ids.masked_fill(words.missing(ids, specials.in_ids(ids, None).text), -1)[0].tolist())
+
+        def once(classify: Classify, rows: list[list[int]]) -> Tensor:
+            looks = [look_of(row) for row in rows]
+            if new := {look: row for look, row in zip(looks, rows, strict=True) if look not in answers}:
+                with row_seeds([0] * len(new)):  # the caller's are for more rows, and nothing here draws
+                    answers.update(zip(new, classify(list(new.values())), strict=True))
+            return torch.stack([answers[look] for look in looks])
+
+        return service.classifying(once)
+
 
 @dataclass(frozen=True)
 class RareAndAttended(LabDefence):
@@ -39,10 +62,14 @@ class RareAndAttended(LabDefence):
 
     count: int
     setting: DynamicAttention
-    counts_words = draws_at_random = True
+    counts_words = True
 
     def __post_init__(self) -> None:
         check_count("count", self.count)
+
+    @property
+    def draws_at_random(self) -> bool:  # type: ignore[override]
+        return is_random([self.setting])
 
     def for_defend(self, service: Service) -> tuple[Defence, ...]:
         return (_AmongUnknown(**vars(self.setting), known=service.common_words(self.count)),)
