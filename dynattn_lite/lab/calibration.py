@@ -107,7 +107,9 @@ def calibrate(
     check_count("seed", seed, least=0)
     classes = [model.config.id2label[index] for index in range(model.config.num_labels)]
     data = OwnData.of(shuffled(_labelled(texts, labels, classes), seed), classes, "validation")
-    ladders = LADDERS if training_texts is None else [*LADDERS, _known_words(training_texts, data)]
+    ladders: list[Sequence[Setting]] = [*LADDERS]
+    if training_texts is not None:
+        ladders.append(_known_words(training_texts, data))
     for ladder in ladders:
         defend(model, ladder[0], tokenizer=tokenizer).remove()  # a model that cannot be defended fails now
     if not data.rows:

@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 import threading
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from functools import cache, lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from nltk.tag import PerceptronTagger
@@ -95,15 +96,16 @@ class SimilarSentence(SentenceEncoder):
         return super()._check_constraint_many(transformed_texts, reference_text)
 
 
-class _Embed(NamedTuple):
-    """A tuple, so that every search's copy is equal and their sentences share a batch."""
+@dataclass(frozen=True)
+class _Embed:
+    """Every search's copy is equal, so their sentences share a batch."""
 
     device: torch.device
     dtype: torch.dtype
 
     def __call__(self, sentences: Sequence[str], _seeds: object) -> list[Tensor]:
         with _encoder_in_use, torch.no_grad():
-            model, tokenizer = _encoder(*self)
+            model, tokenizer = _encoder(self.device, self.dtype)
             batch = tokenizer(list(sentences), padding=True, truncation=True, return_tensors="pt").to(self.device)
             vectors: Tensor = model(**batch).last_hidden_state.float() * batch["attention_mask"][..., None]
             return list(vectors.sum(1).cpu())  # the mean, up to a length that neither metric sees
