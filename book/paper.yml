@@ -9,7 +9,7 @@ items:
   Table II: Adversarial texts, given their clean texts' attention
   Table III: Transfer between two models trained alike
   Table IV: Three threat models, on Amazon reviews
-  Table V: The same, on tweets and e-mails (measured on tweets alone)
+  Table V: The same, on tweets and e-mails
   Table VI: Stability over repeated runs
   Table VII: Translation and summarisation
   Table VIII: Dataset shift

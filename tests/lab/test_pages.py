@@ -6,9 +6,12 @@ import nbformat
 import pandas as pd
 import pytest
 
+from dynattn_lite import DynamicAttention, ProTransformer
 from dynattn_lite.lab import chain, paths
 from dynattn_lite.lab.keys import digest
 from dynattn_lite.lab.pages import display, plots
+from dynattn_lite.lab.pages.wording import briefly
+from dynattn_lite.lab.variants import HideRare, Keyed, RareAndAttended, Vote
 
 HOSTILE = '<script>alert("x")</script> & <b>'
 
@@ -25,6 +28,19 @@ def test_markup_in_a_text_stays_text(monkeypatch):
         assert not re.search("<script|<b>|<img", page.data)
         assert "&lt;script&gt;" in page.data
         assert "<mark" in page.data
+
+
+@pytest.mark.parametrize(
+    ("setting", "words"),
+    [
+        ((DynamicAttention(0.4, (0.1, 0.2)), Keyed(), Vote(3)), "β 0.4, m 10–20%; 3 votes"),
+        ((DynamicAttention(0, (0.3, 0.3), layers=(-2, -1)),), "β 0, m 30%, layers −2 −1"),
+        ((RareAndAttended(3, DynamicAttention(0, (0.15, 0.15))),), "count 3, β 0, m 15%"),
+        ((HideRare(5), ProTransformer(6)), "count 5; γ 6"),
+    ],
+)
+def test_a_setting_in_a_readers_words(setting, words):
+    assert briefly(setting) == words
 
 
 def test_other_series_do_not_take_a_defences_colour():

@@ -26,7 +26,7 @@ COLOURS = {
     "dropout": "#E69F00",
     "fusion": "#009E73",
     "ProTransformer": "#CC79A7",
-    "known words": "#D55E00",
+    "ours": "#D55E00",
 }
 _OTHERS = ["#CC79A7", "#D55E00", "#999999", "#F0E442"]
 _MARKERS = "osD^v"

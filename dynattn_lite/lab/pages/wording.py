@@ -1,0 +1,31 @@
+"""The settings of defences, in a reader's words."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ...defences import DynamicAttention, ProTransformer
+from ..variants import HideRare, RareAndAttended, Vote
+from ..victims.service import Defence
+
+
+def briefly(setting: Sequence[Defence]) -> str:
+    """Short enough for a table's cell."""
+    return "; ".join(filter(None, map(_one, setting)))
+
+
+def _one(defence: Defence) -> str:
+    match defence:
+        case DynamicAttention(beta=beta, m=(low, high), layers=layers):
+            m = f"{low:.0%}" if low == high else f"{100 * low:.0f}–{high:.0%}"
+            where = "" if layers is None else f", layers {' '.join(map(str, layers))}"
+            return f"β {beta:g}, m {m}{where}".replace("-", "−")
+        case RareAndAttended(count=count, setting=setting):
+            return f"count {count}, {_one(setting)}"
+        case HideRare(count=count):
+            return f"count {count}"
+        case ProTransformer(gamma=gamma):
+            return f"γ {gamma:g}"
+        case Vote(draws=draws):
+            return f"{draws} votes"
+    return ""
