@@ -74,7 +74,7 @@ def defend(model: nn.Module, *defences: Defence, tokenizer: Any = None, seed: in
     attention, dropout = _only(defences, DynamicAttention), _only(defences, DefensiveDropout)
     known = _only(defences, KnownWords)
     if (robust := _only(defences, ProTransformer)) and (attention or dropout):
-        raise ValueError("ProTransformer renormalises attention, which would undo the other defence: use it alone")
+        raise ValueError("ProTransformer renormalises attention, which would undo dynamic attention or dropout")
     with _attaching:
         backbones = find_backbones(model)
         if any(backbone.defence for backbone in backbones):

@@ -118,7 +118,7 @@ class ProTransformer:
 class KnownWords:
     """Attend to known words alone: every other word's tokens are blanked, and masked in all layers.
 
-    A token with no letter or digit is never hidden. It draws nothing.
+    Punctuation stays, unless the tokenizer reads it as its unknown token. It draws nothing.
 
     Args:
         words: The known words. Case and accents are ignored, and ``don't`` counts as ``don`` and ``t``.

@@ -31,6 +31,8 @@ class WordList:
     def __init__(self, tokenizer: Any, words: Iterable[str]) -> None:
         self.tokenizer, self.words = tokenizer, frozenset(words)
         self.blank = next(each for each in (tokenizer.unk_token_id, tokenizer.eos_token_id, 0) if each is not None)
+        # Tokenizing resets a shared tokenizer's padding, so it must not happen during a pass.
+        self.opening = tuple(tokenizer.tokenize("a"))
 
     def missing(self, ids: Tensor, text: Tensor) -> Tensor:
         """True for each token, of those that `text` marks, that holds part of a word not on the list."""
@@ -45,14 +47,14 @@ class WordList:
         hidden = ("\0" in unknown[end - len(piece) : end] for piece, end in zip(pieces, ends, strict=True))
         flags = [flag for flag, size in zip(hidden, sizes, strict=True) for _ in range(size)]
         for place in range(1, len(row)):  # a token that is only an accent goes with its letter
-            flags[place] |= flags[place - 1] and not _piece(self.tokenizer, row[place : place + 1])
+            flags[place] |= flags[place - 1] and not _piece(self.tokenizer, self.opening, row[place : place + 1])
         return flags
 
     def _pieces(self, row: tuple[int, ...]) -> Iterator[tuple[int, str]]:
         """Each token's text. Byte-level tokens that spell a character only together come as one, with their number."""
         start = 0
         for end in range(1, len(row) + 1):
-            piece = _piece(self.tokenizer, row[start:end])
+            piece = _piece(self.tokenizer, self.opening, row[start:end])
             unfinished = piece.endswith(_PART_OF_A_CHARACTER) and end - start < _MOST_PARTS
             if not (unfinished and end < len(row) and row[end] >= 0):
                 yield end - start, piece.replace(_PART_OF_A_CHARACTER, _UNSPELT)
@@ -60,15 +62,15 @@ class WordList:
 
 
 @lru_cache(maxsize=2**16)
-def _piece(tokenizer: Any, ids: tuple[int, ...]) -> str:
+def _piece(tokenizer: Any, opening: tuple[str, ...], ids: tuple[int, ...]) -> str:
+    """The tokens' text, spelt after an opening, because at the very start a decoder would drop its space."""
     if ids[0] < 0:
         return " "
     if ids[0] == tokenizer.unk_token_id:
         return f" {_UNSPELT} "
-    before = tokenizer.tokenize("a")  # at the very start, a decoder would drop the token's space
     tokens = [token or "" for token in tokenizer.convert_ids_to_tokens(list(ids))]
     spell = tokenizer.convert_tokens_to_string
-    return _folded(spell([*before, *tokens])[len(spell(before)) :])
+    return _folded(spell([*opening, *tokens])[len(spell(list(opening))) :])
 
 
 def _folded(text: str) -> str:

@@ -154,3 +154,11 @@ def test_it_raises_where_it_cannot_read_the_words():
         with pytest.raises(UnsupportedModelError, match="use_cache=False"):
             cached = net(torch.tensor([[5, 6, 7]]), use_cache=True).past_key_values
             net(torch.tensor([[9]]), past_key_values=cached)
+
+
+def test_a_pass_leaves_the_settings_of_a_tokenizer_that_other_threads_use():
+    net, tokenizer, inputs = tiny.model(), copy.deepcopy(tiny.tokenizer()), tiny.batch(20, 9)
+    with defend(net, EVEN, tokenizer=tokenizer):
+        tokenizer.backend_tokenizer.enable_truncation(7)
+        tiny.logits(net, inputs)
+    assert tokenizer.backend_tokenizer.truncation["max_length"] == 7
