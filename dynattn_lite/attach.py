@@ -210,10 +210,11 @@ class Pass(TorchFunctionMode):
                 self.dropper = Dropper(lead.dropout.rate, keys, present)
 
     def _hide_unknown_words(self, known: WordList, inputs: dict[str, Any]) -> None:
-        ids, mask, cache = (inputs.get(name) for name in ("input_ids", "attention_mask", "past_key_values"))
+        ids, mask = inputs.get("input_ids"), inputs.get("attention_mask")
         if ids is None:
             raise UnsupportedModelError("KnownWords reads input_ids, and this model is given embeddings")
-        if isinstance(cache, Cache) and cache.get_seq_length() > self.prefix:
+        # The cache's argument has other names in other versions of transformers.
+        if any(isinstance(each, Cache) and each.get_seq_length() > self.prefix for each in inputs.values()):
             raise UnsupportedModelError("KnownWords cannot read the words in a cache; pass use_cache=False")
         present, text = self.positions.present, self.positions.text
         unknown = known.missing(ids, text)

@@ -73,5 +73,5 @@ def test_a_setting_that_could_not_work_is_refused(settings):
 
 
 def test_it_is_not_combined():
-    with pytest.raises(ValueError, match="alone"):
+    with pytest.raises(ValueError, match="would undo"):
         defend(tiny.model(), ProTransformer(), DynamicAttention(), tokenizer=tiny.tokenizer())
