@@ -64,11 +64,11 @@ def test_every_published_record_is_still_found_by_its_key():
     """The keys are the format: if one changed, a release's records would be orphaned."""
     import dynattn_lite
     from dynattn_lite import lab
-    from dynattn_lite.lab import noise, probes, sweeps, triggers
+    from dynattn_lite.lab import noise, probes, sweeps, triggers, variants
     from dynattn_lite.lab.data import own
     from dynattn_lite.lab.victims import backdoors
 
-    homes = (lab, dynattn_lite, noise, probes, sweeps, triggers, own, backdoors)
+    homes = (lab, dynattn_lite, noise, probes, sweeps, triggers, variants, own, backdoors)
 
     def rebuild(value):
         if isinstance(value, dict):
@@ -76,7 +76,7 @@ def test_every_published_record_is_still_found_by_its_key():
             fields = {name: rebuild(each) for name, each in value.items() if name != "kind"}
             fields |= {"labels": ("a", "b")} if kind is own.OwnData else {}
             return kind(**fields | ({"n": 1} if "n" in inspect.signature(kind).parameters else {}))
-        return tuple(map(rebuild, value)) if isinstance(value, list) else value
+        return tuple(rebuild(each) for each in value) if isinstance(value, list) else value
 
     files = list(paths.bundled("data", "results").glob("*/*.jsonl"))
     assert files
