@@ -66,9 +66,9 @@ def test_every_published_record_is_still_found_by_its_key():
     from dynattn_lite import lab
     from dynattn_lite.lab import noise, probes, sweeps, triggers, variants
     from dynattn_lite.lab.data import own
-    from dynattn_lite.lab.victims import backdoors
+    from dynattn_lite.lab.victims import backdoors, hardening
 
-    homes = (lab, dynattn_lite, noise, probes, sweeps, triggers, variants, own, backdoors)
+    homes = (lab, dynattn_lite, noise, probes, sweeps, triggers, variants, own, backdoors, hardening)
 
     def rebuild(value):
         if isinstance(value, dict):
