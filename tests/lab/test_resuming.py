@@ -204,7 +204,7 @@ def test_a_table_never_mixes_two_trainings_of_one_victim(on_amazon, lab, monkeyp
     old = lab.run(plain)
     train = store.train
     monkeypatch.setenv("DYNATTN_CACHE_DIR", str(tmp_path / "another machine"))
-    monkeypatch.setattr(store, "train", lambda victim: train(replace(victim, seed=9)))
+    monkeypatch.setattr(store, "train", lambda victim, _: train(replace(victim, seed=9)))
     assert lab.run(plain).attrs == old.attrs
     table = lab.run({"plain": plain, "defended": defended})
     assert table["plain"].attrs == table["defended"].attrs != old.attrs

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import shutil
 from pathlib import Path
 from typing import Any
@@ -34,11 +35,13 @@ def weights(victim: Victim) -> Path:
     with FileLock(f"{folder}.lock"):
         if not folder.is_dir():
             load = models.load_classifier if victim.task is None else models.load_generator
-            model, tokenizer = train(victim) if victim.data else load(victim.model)
-            draft = Path(f"{folder}.draft")
+            progress, draft = Path(f"{folder}.progress"), Path(f"{folder}.draft")
+            model, tokenizer = train(victim, progress) if victim.data else load(victim.model)
             shutil.rmtree(draft, ignore_errors=True)
             models.save(model, tokenizer, draft, victim.model)
             draft.rename(folder)
+            for leftover in folder.parent.glob(f"{glob.escape(progress.name)}*"):
+                leftover.unlink()
     return folder
 
 

@@ -7,6 +7,8 @@ import math
 import random
 from collections.abc import Iterator
 from contextlib import nullcontext
+from itertools import islice
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -22,6 +24,7 @@ from ..variants import HideRare
 from . import bottleneck
 from .adversaries import adversarial_texts, freelb
 from .backdoors import POR, BadNets, check_readable
+from .checkpoint import Checkpoint
 from .hardening import AdversarialTraining, Bottleneck, Practice
 from .models import load_classifier, max_tokens
 from .por import plant
@@ -32,8 +35,11 @@ _SORTED_BATCHES = 20  # texts are sorted by length within this many batches, whi
 _Row = tuple[list[int], int | None]  # a text's tokens, and its label
 
 
-def train(victim: Victim) -> tuple[Any, Any]:
-    """The trained model and its tokenizer. Torch's global random state is left as it was."""
+def train(victim: Victim, progress: Path | None = None) -> tuple[Any, Any]:
+    """The trained model and its tokenizer. Torch's global random state is left as it was.
+
+    Now and then it saves to the file `progress`, and it resumes from that file if it exists.
+    """
     assert victim.data is not None
     texts = victim.data.texts()[: victim.train_texts]
     if not texts:
@@ -53,29 +59,44 @@ def train(victim: Victim) -> tuple[Any, Any]:
         if isinstance(victim.hardening, Bottleneck):
             bottleneck.insert(model, victim.hardening.width)
         model = _choose_weights(model, tokenizer, victim).to(device).train()
-        _fit(model, tokenizer, texts, victim)
+        _fit(model, tokenizer, texts, victim, progress)
         if isinstance(victim.hardening, Bottleneck):
             bottleneck.fold(model)
     return model.eval().cpu(), tokenizer
 
 
-def _fit(model: Any, tokenizer: Any, texts: list[Text], victim: Victim) -> None:
-    steps = victim.epochs * math.ceil(len(texts) / BATCH)
+def _fit(model: Any, tokenizer: Any, texts: list[Text], victim: Victim, progress: Path | None) -> None:
+    per_epoch = math.ceil(len(texts) / BATCH)
+    steps = victim.epochs * per_epoch
     weights = [weight for weight in model.parameters() if weight.requires_grad]
     optimizer = torch.optim.AdamW(weights, lr=victim.learning_rate, weight_decay=0.01, fused=True)
-    schedule = get_linear_schedule_with_warmup(optimizer, steps // 10, steps)
-    batches = _epochs(model, tokenizer, texts, victim)
-    for rows in tqdm(batches, f"training {victim.name}", steps, unit="batch", mininterval=5, leave=False):
+    optimizer.param_groups[0]["initial_lr"] = victim.learning_rate  # for a schedule that starts midway
+    checkpoint = Checkpoint(progress, optimizer)
+    checkpoint.resume()
+    done = checkpoint.step
+    schedule = get_linear_schedule_with_warmup(optimizer, steps // 10, steps, last_epoch=done - 1)
+    # A practised defence has a stream of draws of its own, which cannot be taken up midway.
+    last_save = steps - per_epoch if isinstance(victim.hardening, Practice) else steps
+    batches = islice(_epochs(model, tokenizer, texts, victim, checkpoint.notes), done, None)
+    for rows in tqdm(batches, f"training {victim.name}", steps, initial=done, unit="batch", mininterval=5, leave=False):
         batch = tokenizer.pad({"input_ids": [ids for ids, _ in rows]}, return_tensors="pt").to(model.device)
         _backward(model, batch, torch.tensor([label for _, label in rows], device=model.device), victim)
         torch.nn.utils.clip_grad_norm_(weights, 1.0)
         optimizer.step()
         schedule.step()
         optimizer.zero_grad()
+        checkpoint.step += 1
+        if checkpoint.step <= last_save:
+            checkpoint.save_if_due()
 
 
-def _epochs(model: Any, tokenizer: Any, texts: list[Text], victim: Victim) -> Iterator[list[_Row]]:
-    """Every batch in turn. Adversarial texts join an epoch's batches, so they add no steps."""
+def _epochs(
+    model: Any, tokenizer: Any, texts: list[Text], victim: Victim, notes: dict[str, Any]
+) -> Iterator[list[_Row]]:
+    """Every batch in turn. Adversarial texts join an epoch's batches, so they add no steps.
+
+    They are kept in `notes`, because a resumed run no longer has the weights that they were made on.
+    """
 
     def encode(texts: list[Text]) -> list[_Row]:
         encoded = (tokenizer(text, truncation=True, max_length=max_tokens(model, tokenizer)) for text, _ in texts)
@@ -85,7 +106,12 @@ def _epochs(model: Any, tokenizer: Any, texts: list[Text], victim: Victim) -> It
     for epoch in range(victim.epochs):
         batches = _batches(rows, shuffler)
         if epoch and isinstance(victim.hardening, AdversarialTraining):
-            for row in encode(adversarial_texts(model, tokenizer, texts, victim.hardening, chooser)):
+            if (name := f"attack {epoch}") not in notes:
+                found = adversarial_texts(model, tokenizer, texts, victim.hardening, chooser)
+                notes[name] = encode(found), chooser.getstate()
+            adversarial, (version, state, spare) = notes[name]
+            chooser.setstate((version, tuple(state), spare))
+            for row in adversarial:
                 chooser.choice(batches).append(row)
         with _practising(model, tokenizer, texts, victim) if epoch == victim.epochs - 1 else nullcontext():
             yield from batches
