@@ -46,6 +46,9 @@ questions:
     words: clean accuracy
   - statement: It makes attacks fail more often, and cost more
     refs: [Table IV, Table V]
+  - statement: It rivals defences that need training, and adds to them
+    refs: [Table IV, Table V]
+    words: trained defences
   - statement: Its answers are steadier than dropout's
     refs: [Table VI, Table XI]
   - statement: Adversarial texts mislead attention, and are fragile

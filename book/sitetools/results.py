@@ -33,12 +33,13 @@ class Results:
         return f"```{{warning}}\nThis book is a re-run, with {', '.join(sorted(settings))}.\n```" if settings else ""
 
     def findings(self) -> str:
-        """The verdicts under each of the front page's questions. A claim counts for the first that fits it."""
-        lines, left = [], self._rows
-        for each in self._paper["questions"]:
+        """The verdicts under each of the front page's questions. A claim counts once, for the narrowest that fits."""
+        questions, left, tallies = self._paper["questions"], self._rows, {}
+        for each in sorted(questions, key=lambda each: "words" not in each):
             fitting = [row for row in left if row["ref"] in each["refs"] and each.get("words", "") in row["claim"]]
             left = [row for row in left if row not in fitting]
-            lines.append((each["statement"], _tally(fitting)))
+            tallies[each["statement"]] = _tally(fitting)
+        lines = [(each["statement"], tallies[each["statement"]]) for each in questions]
         return _table(("The paper says", "Our verdicts on its claims"), lines, "findings")
 
     def headlines(self) -> str:

@@ -1,6 +1,7 @@
 """The scorecard, the repository's address and a book from a re-run, each on a book of two small chapters."""
 
 import csv
+import re
 import shutil
 import subprocess
 import sys
@@ -126,10 +127,16 @@ def test_a_rerun_replaces_its_own_chapters_claims_and_says_so(book, tmp_path):
         assemble(book, tmp_path / "misspelt")
 
 
-def test_the_published_accuracy_claims_reach_the_front_page():
-    """They are found by their wording."""
-    line = next(line for line in Results(ROOT).findings().splitlines() if "clean accuracy" in line)
-    assert "not yet measured" not in line
+@pytest.mark.parametrize(
+    ("question", "words"), [("clean accuracy", "clean accuracy"), ("need training", "trained defences")]
+)
+def test_claims_that_are_found_by_their_wording_reach_the_front_page(question, words):
+    line = next(line for line in Results(ROOT).findings().splitlines() if question in line)
+    with (ROOT / "data/results/scorecard.csv").open() as stream:
+        worded = [
+            row for row in csv.DictReader(stream) if row["ref"] in ("Table IV", "Table V") and words in row["claim"]
+        ]
+    assert sum(map(int, re.findall(r'">(\d+) ', line))) == len(worded) > 0
 
 
 def test_the_published_scorecard_is_the_chapters_claims(tmp_path):
