@@ -48,6 +48,7 @@ CHANGES = {
     "text_column": ("words", '"text_column": "words"'),
     "label_column": ("stars", '"label_column": "stars"'),
     "label_map": ("no=0,yes=1", '"label_map": {"no": "0", "yes": "1"}'),
+    ("fragile_texts", "data"): ("twitter", '"name": "twitter"'),
     ("dataset_shift", "data"): ("sample", '"name": "sample"'),
     ("dataset_shift", "trained_on"): ("sample", '"name": "sample", "split": "train"'),
     ("your_own_model", "data"): ("mine.csv", '"data": "mine.csv"'),
