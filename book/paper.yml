@@ -46,7 +46,7 @@ questions:
     words: clean accuracy
   - statement: It makes attacks fail more often, and cost more
     refs: [Table IV, Table V]
-  - statement: It rivals defences that need training, and adds to them
+  - statement: Adversarial training hardly helps, a bottleneck does, and it adds to both
     refs: [Table IV, Table V]
     words: trained defences
   - statement: Its answers are steadier than dropout's

@@ -85,7 +85,9 @@ def test_a_damaged_save_starts_again(short, run, tmp_path):
     assert_same(again, train.train(short))
 
 
-def test_training_outlives_a_save_that_fails(short, run, tmp_path):
+@pytest.mark.parametrize("name", ["missing/progress", "progress"])
+def test_training_outlives_a_save_that_fails(name, short, run, tmp_path):
+    (tmp_path / "progress.draft").mkdir()  # can be neither written nor removed
     with pytest.warns(UserWarning, match="cannot save its progress"):
-        trained, _ = run(train.train, short, tmp_path / "missing" / "progress")
+        trained, _ = run(train.train, short, tmp_path / name)
     assert_same(trained, train.train(short))

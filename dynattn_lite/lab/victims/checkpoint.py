@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import json
+import os
 import time
 import warnings
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -60,9 +62,12 @@ class Checkpoint:
         draft = Path(f"{self.file}.draft")
         try:
             save_file(self._tensors(), draft, {"progress": json.dumps([self.step, self.notes])})
+            with draft.open("r+b") as written:  # on the disk before it replaces the last good save
+                os.fsync(written.fileno())
             draft.replace(self.file)
         except (OSError, SafetensorError) as error:
-            draft.unlink(missing_ok=True)
+            with suppress(OSError):
+                draft.unlink()
             warnings.warn(f"training goes on, but cannot save its progress: {error}", stacklevel=2)
         now = time.monotonic()
         self._due = now + max(LEAST_SECONDS, _WORK_PER_SAVE * (now - start))
