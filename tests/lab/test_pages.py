@@ -3,15 +3,16 @@ import json
 import re
 
 import nbformat
+import numpy as np
 import pandas as pd
 import pytest
 
-from dynattn_lite import DynamicAttention, ProTransformer
+from dynattn_lite import DefensiveDropout, DynamicAttention, ProTransformer
 from dynattn_lite.lab import chain, paths
 from dynattn_lite.lab.keys import digest
 from dynattn_lite.lab.pages import display, plots
 from dynattn_lite.lab.pages.wording import briefly
-from dynattn_lite.lab.variants import HideRare, Keyed, RareAndAttended, Vote
+from dynattn_lite.lab.variants import HideRare, Keyed, LatentNoise, RareAndAttended, Vote
 
 HOSTILE = '<script>alert("x")</script> & <b>'
 
@@ -37,6 +38,7 @@ def test_markup_in_a_text_stays_text(monkeypatch):
         ((DynamicAttention(0, (0.3, 0.3), layers=(-2, -1)),), "β 0, m 30%, layers −2 −1"),
         ((RareAndAttended(3, DynamicAttention(0, (0.15, 0.15))),), "count 3, β 0, m 15%"),
         ((HideRare(5), ProTransformer(6)), "count 5; γ 6"),
+        ((DefensiveDropout(0.15), LatentNoise(3.2)), "rate 0.15; size 3.2"),
     ],
 )
 def test_a_setting_in_a_readers_words(setting, words):
@@ -47,6 +49,14 @@ def test_other_series_do_not_take_a_defences_colour():
     colours = plots._colours(pd.Index(["none", "overlap", "flat", "third", "dropout"]))
     assert len(set(colours.values())) == 5
     assert colours["none"] == plots.COLOURS["none"]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_frontier_holds_exactly_the_points_that_nothing_beats(seed):
+    points = np.random.default_rng(seed).integers(5, size=(12, 2))  # coarse, so that there are ties
+    beaten = {(a, b) for a, b in points for c, d in points if c >= a and d <= b and (c, d) != (a, b)}
+    expected = sorted(set(map(tuple, points)) - beaten, reverse=True)
+    assert [tuple(points[place]) for place in plots.unbeaten(*points.T)] == expected
 
 
 @pytest.mark.parametrize("path", chain.chapters(), ids=lambda path: path.stem)

@@ -27,9 +27,19 @@ COLOURS = {
     "fusion": "#009E73",
     "ProTransformer": "#CC79A7",
     "ours": "#D55E00",
+    # Controls, and attackers, share no figure with fusion or ours.
+    "random tokens": "#009E73",
+    "fixed m": "#D55E00",
+    "latent noise": "#F0E442",
+    "vote": "#222222",
+    "undefended": "#999999",
+    "believes": "#009E73",
+    "averages 4": "#D55E00",
+    "averages 16": "#222222",
+    "confirms": "#CC79A7",
 }
 _OTHERS = ["#CC79A7", "#D55E00", "#999999", "#F0E442"]
-_MARKERS = "osD^v"
+_MARKERS = "osD^vPX<>"
 _LAYOUT = {"figure.dpi": 110, "figure.constrained_layout.use": True, "legend.frameon": False}
 STYLE: dict[Any, Any] = {
     **sns.axes_style("ticks"),
@@ -85,6 +95,31 @@ def tradeoff(accuracy: pd.Series, other: pd.Series, *, label: str, ax: Any, lege
     ax.set_xlabel("clean accuracy")
     ax.xaxis.set_major_formatter(PercentFormatter(1))
     _finish(ax, label, other.iloc[0], legend)
+
+
+def frontier(change: pd.Series, fooled: pd.Series, chosen: pd.Series, *, ax: Any) -> None:
+    """A point per setting, with 95% intervals: its change in accuracy across, and a rate to be kept low up.
+
+    The first level of the index names the defence. A line joins its unbeaten settings, and the chosen one is ringed.
+    """
+    for name, colour in _colours(change.index.unique(0)).items():
+        (x, left, right), (y, low, high) = 100 * _parts(change[name]), _parts(fooled[name])
+        ax.hlines(y, left, right, color=colour, linewidth=0.8, alpha=0.35)
+        ax.vlines(x, low, high, color=colour, linewidth=0.8, alpha=0.35)
+        best = unbeaten(x, y)
+        ax.plot(x[best], y[best], color=colour, label=name)
+        ax.plot(x, y, "o", color=colour, ms=4, mec="#222", mew=0.4)
+        ax.plot(x[chosen[name]], y[chosen[name]], "o", mfc="none", mec="#222", ms=10)
+    ax.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+
+
+def unbeaten(gain: np.ndarray, loss: np.ndarray) -> list[int]:
+    """The places of the points that no other matches on both counts and beats on one, by falling gain."""
+    places: list[int] = []
+    for place in np.lexsort((loss, -gain)):
+        if not places or loss[place] < loss[places[-1]]:
+            places.append(int(place))
+    return places
 
 
 def _colours(names: pd.Index) -> Mapping[str, str]:

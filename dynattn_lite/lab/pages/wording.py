@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ...defences import DynamicAttention, ProTransformer
-from ..variants import HideRare, RareAndAttended, Vote
+from ...defences import DefensiveDropout, DynamicAttention, ProTransformer
+from ..variants import HideRare, LatentNoise, RareAndAttended, Vote
 from ..victims.service import Defence
 
 
@@ -24,6 +24,10 @@ def _one(defence: Defence) -> str:
             return f"count {count}, {_one(setting)}"
         case HideRare(count=count):
             return f"count {count}"
+        case DefensiveDropout(rate=rate):
+            return f"rate {rate:g}"
+        case LatentNoise(size=size):
+            return f"size {size:g}"
         case ProTransformer(gamma=gamma):
             return f"γ {gamma:g}"
         case Vote(draws=draws):
