@@ -30,6 +30,7 @@ parts:
       - file: notebooks/15_robustness
   - caption: Beyond the paper
     chapters:
+      - file: notebooks/19_a_harder_test
       - file: notebooks/17_a_better_defence
       - file: notebooks/11_your_own_model
   - caption: Reference

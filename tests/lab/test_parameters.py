@@ -34,6 +34,7 @@ CHANGES = {
     "attack": ("a2t", '"name": "a2t"'),
     "attacks": ("a2t", '"name": "a2t"'),
     "unseen": ("a2t", '"name": "a2t"'),
+    "chosen_against": ("a2t", '"name": "a2t"'),
     "layers": (3, '"layers": 3'),
     "copies": (3, '"copies": 3'),
     "tasks": ("summary", '"task": "summarize: "'),

@@ -11,7 +11,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import seaborn as sns
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import FixedLocator, MaxNLocator, PercentFormatter
 
 from ..metrics import Estimate
 
@@ -93,6 +93,7 @@ def tradeoff(accuracy: pd.Series, other: pd.Series, *, label: str, ax: Any, lege
         ax.plot([x.low, x.high], [y.value] * 2, [x.value] * 2, [y.low, y.high], color=colour, linewidth=1, alpha=0.7)
         ax.plot(x.value, y.value, marker, color=colour, mec="#222", mew=0.6, label=name, zorder=3)
     ax.set_xlabel("clean accuracy")
+    ax.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
     ax.xaxis.set_major_formatter(PercentFormatter(1))
     _finish(ax, label, other.iloc[0], legend)
 
@@ -110,6 +111,9 @@ def frontier(change: pd.Series, fooled: pd.Series, chosen: pd.Series, *, ax: Any
         ax.plot(x[best], y[best], color=colour, label=name)
         ax.plot(x, y, "o", color=colour, ms=4, mec="#222", mew=0.4)
         ax.plot(x[chosen[name]], y[chosen[name]], "o", mfc="none", mec="#222", ms=10)
+    ax.set_xscale("symlog", linthresh=3)  # the settings worth having crowd around zero
+    ax.xaxis.set_major_locator(FixedLocator([-30, -10, -3, -1, 1, 3]))
+    ax.xaxis.set_major_formatter(lambda points, _: f"{points:+.0f}".replace("-", "−"))
     ax.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
 
 
