@@ -112,7 +112,7 @@ def frontier(change: pd.Series, fooled: pd.Series, chosen: pd.Series, *, ax: Any
         ax.plot(x, y, "o", color=colour, ms=4, mec="#222", mew=0.4)
         ax.plot(x[chosen[name]], y[chosen[name]], "o", mfc="none", mec="#222", ms=10)
     ax.set_xscale("symlog", linthresh=3)  # the settings worth having crowd around zero
-    ax.xaxis.set_major_locator(FixedLocator([-30, -10, -3, -1, 1, 3]))
+    ax.xaxis.set_major_locator(FixedLocator([-10, -3, -1, 1, 3]))
     ax.xaxis.set_major_formatter(lambda points, _: f"{points:+.0f}".replace("-", "−"))
     ax.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
 
