@@ -1,5 +1,8 @@
 """Training that is interrupted must end with the very weights of an unbroken run."""
 
+import signal
+import subprocess
+import sys
 from dataclasses import replace
 
 import pytest
@@ -9,6 +12,7 @@ from dynattn_lite import DynamicAttention
 from dynattn_lite.lab import Data, Recipe, Victim
 from dynattn_lite.lab.keys import fingerprint
 from dynattn_lite.lab.victims import checkpoint, train
+from dynattn_lite.lab.victims.backdoors import POR
 from dynattn_lite.lab.victims.hardening import AdversarialTraining, Bottleneck, Practice
 from dynattn_lite.lab.victims.store import weights
 
@@ -19,6 +23,7 @@ KINDS = {
     "prompt": {"tuning": "prompt"},
     "bottleneck": {"hardening": Bottleneck(width=8, steps=2)},
     "adversarial": {"hardening": AdversarialTraining(Recipe("pwws", confidence=0), share=0.15)},
+    "backdoor": {"backdoor": POR(Data("sample"), steps=2)},
     "practice": {"hardening": Practice(DynamicAttention(0, (0.1, 0.6)))},
 }
 
@@ -73,6 +78,28 @@ def test_the_cache_resumes_and_then_keeps_the_weights_alone(short, run, tmp_path
     folder, left = run(weights, short)
     assert left == STEPS - 5 and fingerprint(folder) == fingerprint(unbroken)
     assert not list(folder.parent.glob("*progress*"))
+
+
+def test_kill_9_in_the_middle_of_a_save(short, run, tmp_path):
+    script = f"""
+import os, pathlib, torch
+from dynattn_lite.lab import Data, Victim
+from dynattn_lite.lab.victims import checkpoint, train
+torch.set_num_threads({torch.get_num_threads()})
+checkpoint.LEAST_SECONDS = checkpoint._WORK_PER_SAVE = 0
+saves, save = [], checkpoint.save_file
+def save_then_die(tensors, file, notes):
+    saves.append(save(tensors, file, notes))
+    if len(saves) == 5:
+        os.truncate(file, 1000)
+        os.kill(os.getpid(), 9)
+checkpoint.save_file = save_then_die
+train.train({short!r}, pathlib.Path("progress"))
+"""
+    assert subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=False).returncode == -signal.SIGKILL
+    resumed, left = run(train.train, short, tmp_path / "progress")
+    assert left == STEPS - 4
+    assert_same(resumed, train.train(short))
 
 
 def test_a_damaged_save_starts_again(short, run, tmp_path):
