@@ -45,10 +45,18 @@ def test_a_setting_in_a_readers_words(setting, words):
     assert briefly(setting) == words
 
 
-def test_other_series_do_not_take_a_defences_colour():
-    colours = plots._colours(pd.Index(["none", "overlap", "flat", "third", "dropout"]))
-    assert len(set(colours.values())) == 5
-    assert colours["none"] == plots.COLOURS["none"]
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["none", "overlap", "flat", "third", "dropout"],
+        ["none", "random tokens", "fusion", "dropout"],
+        ["none", "fixed m", "latent noise", "ProTransformer", "a reader's own", "dropout"],
+    ],
+)
+def test_every_series_has_a_colour_of_its_own(names):
+    colours = plots._colours(pd.Index(names))
+    assert len(set(colours.values())) == len(names)
+    assert all(colours[name] == plots.COLOURS[name] for name in ("none", "dropout"))
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -27,7 +27,7 @@ COLOURS = {
     "fusion": "#009E73",
     "ProTransformer": "#CC79A7",
     "ours": "#D55E00",
-    # Controls, and attackers, share no figure with fusion or ours.
+    # Controls and attackers reuse colours. Of two names with one colour, the later gets a spare.
     "random tokens": "#009E73",
     "fixed m": "#D55E00",
     "latent noise": "#F0E442",
@@ -38,7 +38,7 @@ COLOURS = {
     "averages 16": "#222222",
     "confirms": "#CC79A7",
 }
-_OTHERS = ["#CC79A7", "#D55E00", "#999999", "#F0E442"]
+_OTHERS = ["#CC79A7", "#D55E00", "#999999", "#F0E442", "#882255", "#332288", "#999933"]  # the last three are Tol's
 _MARKERS = "osD^vPX<>"
 _LAYOUT = {"figure.dpi": 110, "figure.constrained_layout.use": True, "legend.frameon": False}
 STYLE: dict[Any, Any] = {
@@ -127,9 +127,9 @@ def unbeaten(gain: np.ndarray, loss: np.ndarray) -> list[int]:
 
 
 def _colours(names: pd.Index) -> Mapping[str, str]:
-    taken = {COLOURS.get(name) for name in names}
-    free = cycle(colour for colour in _OTHERS if colour not in taken)
-    return {name: COLOURS.get(name) or next(free) for name in names}
+    owners = {COLOURS[name]: name for name in reversed(names) if name in COLOURS}
+    free = cycle(colour for colour in _OTHERS if colour not in owners)
+    return {name: COLOURS[name] if name in owners.values() else next(free) for name in names}
 
 
 def _parts(estimates: pd.Series) -> np.ndarray:
