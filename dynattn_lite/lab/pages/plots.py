@@ -57,7 +57,10 @@ def use_style() -> None:
 def bars(
     ours: pd.DataFrame, paper: pd.DataFrame | None = None, *, label: str, ax: Any = None, legend: bool = True
 ) -> None:
-    """A group of bars per row and a colour per column, with 95% intervals. Diamonds are the paper's values."""
+    """A group of bars per row and a colour per column, with 95% intervals. Diamonds are the paper's values.
+
+    A missing bar is labelled, so that it cannot pass for zero.
+    """
     ax = ax or plt.subplots(figsize=(7, 3.3))[1]
     width = 0.8 / len(ours.columns)
     for place, (name, colour) in enumerate(_colours(ours.columns).items()):
@@ -65,6 +68,10 @@ def bars(
         value, low, high = _parts(ours[name])
         ax.bar(x, value, width * 0.92, color=colour, label=name)
         ax.vlines(x, low, high, color="#222", linewidth=1)
+        for at, each in zip(x[np.isnan(value)], ours[name][np.isnan(value)], strict=True):
+            ax.text(
+                at, 0, " not run" if pd.isna(each) else " no data", rotation=90, ha="center", va="bottom", fontsize=7
+            )
         if paper is not None and name in paper:
             ax.plot(
                 x + width / 4, paper[name].reindex(ours.index), "D", color="black", mfc="white", ms=5, clip_on=False
@@ -133,7 +140,7 @@ def _colours(names: pd.Index) -> Mapping[str, str]:
 
 
 def _parts(estimates: pd.Series) -> np.ndarray:
-    return np.array([(each.value, each.low, each.high) for each in estimates]).T
+    return np.array([(each.value, each.low, each.high) if pd.notna(each) else [np.nan] * 3 for each in estimates]).T
 
 
 def _finish(ax: Any, label: str, example: Estimate, legend: bool) -> None:

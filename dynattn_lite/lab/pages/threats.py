@@ -24,6 +24,7 @@ from .plots import bars
 
 ORDER = ["none", "dynamic attention", "tuned", "dropout", "fusion"]
 _PANELS = {
+    "ACC": "no attack (higher is better)",
     "ASR_S": "static transfer (lower is safer)",
     "ASR_D": "dynamic transfer (lower is safer)",
     "ASR_Q": "query attack (lower is safer)",
@@ -93,33 +94,56 @@ def results(records: Mapping[Any, pd.DataFrame], rows: Sequence[tuple[str, str, 
     return pd.DataFrame(found).T
 
 
+def averaged(ours: pd.DataFrame) -> pd.DataFrame:
+    """A row for each victim and defence, with each text's results averaged over the attacks.
+
+    A measure that some attack lacks is blank: a mean over the others would not be comparable.
+    """
+    by_row = ours.groupby(level=[0, 2], sort=False)
+    return by_row.agg(lambda attacks: metrics.pooled(attacks) if attacks.notna().all() else None)
+
+
 def draw(ours: pd.DataFrame, theirs: pd.DataFrame, victim: str) -> None:
+    """One victim, attack by attack."""
+    paper = theirs.loc[victim] if victim in theirs.index else None
+    _panels(ours.loc[victim], paper, ("ASR_S", "ASR_D", "ASR_Q", "ACC under attack"), _attacks(ours), ORDER)
+
+
+def compare(ours: pd.DataFrame, theirs: pd.DataFrame, victims: Sequence[str], defences: Sequence[str]) -> None:
+    """Several victims, from tables whose rows are ``(victim, defence)``."""
+    _panels(ours, theirs, ("ACC", "ASR_S", "ASR_Q", "ACC under attack"), victims, defences)
+
+
+def _panels(
+    ours: pd.DataFrame,
+    theirs: pd.DataFrame | None,
+    measures: Sequence[str],
+    groups: Sequence[str],
+    defences: Sequence[str],
+) -> None:
     _, axes = plt.subplots(2, 2, figsize=(8, 5.6))
-    for ax, (measure, title) in zip(axes.flat, _PANELS.items(), strict=True):
-        paper = theirs[measure][victim].unstack() if measure in theirs and victim in theirs.index else None
-        block = ours[measure][victim].unstack().loc[_attacks(ours), ORDER]
-        bars(block, paper, label=measure, ax=ax, legend=measure == "ASR_S")
-        ax.set_title(title)
+    for ax, measure in zip(axes.flat, measures, strict=True):
+        paper = theirs[measure].unstack() if theirs is not None and measure in theirs else None
+        block = ours[measure].unstack().loc[list(groups), list(defences)]
+        bars(block, paper, label=measure, ax=ax, legend=measure == measures[0])
+        ax.set_title(_PANELS[measure])
 
 
 def findings(ours: pd.DataFrame, victim: str, setting: DynamicAttention) -> str:
     """A list in Markdown: what each defence costs and buys. A text's results are averaged over the attacks."""
-    block = ours.loc[victim]
-
-    def pooled(measure: str, defence: str) -> metrics.Estimate:
-        return metrics.pooled(block[measure].xs(defence, level=1))
-
+    pooled = averaged(ours).loc[victim]
     lines = ["With each text's results averaged over the attacks:", ""]
     for name, words in [
         ("dynamic attention", in_words(setting)),
         ("tuned", "The tuned setting"),
         ("dropout", "Dropout"),
     ]:
-        cost, gain = (pooled(each, name) - pooled(each, "none") for each in ("ACC", "ACC under attack"))
-        lines.append(
-            f"- **{words}** changes clean accuracy by {cost}. It lets through {pooled('ASR_S', name)} of statically "
-            f"transferred texts, and changes accuracy under the query attack by {gain}."
-        )
+        row, none = pooled.loc[name], pooled.loc["none"]
+        line = f"- **{words}** changes clean accuracy by {row['ACC'] - none['ACC']}. "
+        line += f"It lets through {row['ASR_S']} of statically transferred texts"
+        if pd.notna(after := row["ACC under attack"]):
+            line += f", and changes accuracy under the query attack by {after - none['ACC under attack']}"
+        lines.append(f"{line}.")
     return "\n".join(lines)
 
 
@@ -156,6 +180,23 @@ def claims(ref: str, ours: pd.DataFrame, theirs: pd.DataFrame) -> list[Claim]:
         paper, measured = both(cell, "ASR_Q", "dynamic attention", "none")
         if paper <= -_LEAST_CLAIMED_FALL:
             found.append(Claim(ref, f"{' '.join(cell)}: dynamic attention lowers ASR_Q", paper, measured))
+    return found
+
+
+def claims_on_queries(ref: str, ours: pd.DataFrame, theirs: pd.DataFrame) -> list[Claim]:
+    """Which victim, and which defence, does better under queries. Each averages the attacks that both sides ran."""
+    shared = ours.index.intersection(theirs.index)
+    if shared.empty:
+        return []
+    measured = averaged(ours.loc[shared])["ASR_Q"]
+    paper = theirs.loc[shared, "ASR_Q"].groupby(level=[0, 2]).mean()
+    found = []
+    for tuning in shared.unique(0):
+        pairs = {"ASR_Q, dropout less dynamic attention": ((tuning, "dropout"), (tuning, "dynamic attention"))}
+        if tuning != "fine" and "fine" in shared.unique(0):
+            pairs["undefended, ASR_Q is above fine-tuning's"] = ((tuning, "none"), ("fine", "none"))
+        for words, (one, other) in pairs.items():
+            found.append(Claim(ref, f"{tuning}: {words}", paper[one] - paper[other], measured[one] - measured[other]))
     return found
 
 

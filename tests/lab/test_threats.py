@@ -1,0 +1,55 @@
+"""The tables and figures of the threat models, on rates that can be checked by hand."""
+
+import matplotlib.pyplot as plt
+import pandas as pd
+import pytest
+
+from dynattn_lite import DynamicAttention
+from dynattn_lite.lab import metrics
+from dynattn_lite.lab.pages import bars, threats
+
+MEASURES = ["ACC", "ASR_S", "ASR_Q", "ACC under attack"]
+
+
+def tenths(count):
+    return metrics.share([1] * count + [0] * (10 - count))
+
+
+@pytest.fixture
+def ours():
+    """Each defence adds a tenth, prefixes add one, and PWWS adds two. The tuned prefix met no queries from PWWS."""
+    rows = {
+        (tuning, attack, name): dict.fromkeys(MEASURES, tenths(place + (tuning == "prefix") + 2 * (attack == "pwws")))
+        for tuning in ("fine", "prefix")
+        for attack in ("textfooler", "pwws")
+        for place, name in enumerate(threats.ORDER)
+    }
+    rows["prefix", "pwws", "tuned"] = dict.fromkeys(MEASURES[:2], tenths(5))
+    return pd.DataFrame(rows).T
+
+
+def test_a_mean_over_attacks_counts_each_text_once_and_needs_every_attack(ours):
+    row = threats.averaged(ours).loc["prefix", "tuned"]
+    assert (row["ASR_S"].value, row["ASR_S"].n) == (pytest.approx(0.4), 10)
+    assert pd.isna(row["ASR_Q"])
+
+
+def test_findings_say_nothing_of_an_attack_that_was_not_run(ours):
+    paper, tuned, dropout = threats.findings(ours, "prefix", DynamicAttention()).splitlines()[2:]
+    assert "query attack by +10.0 points" in paper and "query attack by +30.0 points" in dropout
+    assert "40.0%" in tuned and "query" not in tuned
+
+
+def test_claims_on_queries_average_the_same_attacks_on_both_sides(ours):
+    claims = threats.claims_on_queries("Table IV", ours, threats.paper_rows("amazon"))
+    (claim,) = (each for each in claims if "fine-tuning's" in each.claim)
+    assert claim.paper == pytest.approx((0.7848 + 0.8819) / 2 - (0.4753 + 0.6129) / 2)  # without TextBugger
+    assert claim.ours.value == pytest.approx(0.1)
+    assert [each.ours.value for each in claims if each is not claim] == pytest.approx([0.2, 0.2])
+
+
+def test_a_missing_bar_cannot_pass_for_zero():
+    figure, ax = plt.subplots()
+    bars(pd.DataFrame({"none": [tenths(0), None, metrics.share([])]}), label="ASR_Q", ax=ax)
+    plt.close(figure)
+    assert [(text.get_position()[0], text.get_text().strip()) for text in ax.texts] == [(1, "not run"), (2, "no data")]
