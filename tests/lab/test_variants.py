@@ -16,7 +16,7 @@ from dynattn_lite.lab.variants import HideRare, Keyed, LatentNoise, RandomTokens
 from dynattn_lite.lab.victims import train
 from dynattn_lite.lab.victims.hardening import Practice
 from dynattn_lite.lab.victims.service import Service
-from dynattn_lite.words import words_in
+from dynattn_lite.words import WordList, words_in
 
 DROPOUT = DefensiveDropout(0.3)
 SETTINGS = {
@@ -70,6 +70,13 @@ def test_rare_and_attended_takes_the_top_rare_tokens_and_no_common_one():
         for scores, picked in zip(seen.scores, seen.chosen, strict=True):
             top = scores[0].masked_fill(~rare, -1).topk(expected).indices
             assert picked[0].nonzero().flatten().tolist() == sorted(top.tolist())
+
+
+def test_the_rare_words_are_listed_once_and_not_in_each_pass(monkeypatch):
+    service = service_of()
+    with service.defended(SETTINGS["rare and attended"]):
+        monkeypatch.setattr(WordList, "__init__", lambda *_: pytest.fail("the word list was built again"))
+        assert service.ask([tiny.text(14)])[0].isfinite().all()
 
 
 @pytest.mark.parametrize(("kind", "read"), [("bert", 0), ("gpt2", 10)])

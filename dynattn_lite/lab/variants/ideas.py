@@ -72,17 +72,18 @@ class RareAndAttended(LabDefence):
         return is_random([self.setting])
 
     def for_defend(self, service: Service) -> tuple[Defence, ...]:
-        return (_AmongUnknown(**vars(self.setting), known=service.common_words(self.count)),)
+        known = WordList(service.tokenizer, service.common_words(self.count))
+        return (_AmongUnknown(**vars(self.setting), known=known),)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class _AmongUnknown(DynamicAttention):
-    known: tuple[str, ...] = ()
+    known: WordList
 
     def ranker(self, tokenizer: Any, input_ids: Tensor | None, text: Tensor, keys: Tensor) -> Ranker:
         if input_ids is None:
             raise UnsupportedModelError("words are read from input_ids, and this model is given embeddings")
-        rare = WordList(tokenizer, self.known).missing(input_ids, text)
+        rare = self.known.missing(input_ids, text)
 
         def rare_alone(scores: Tensor, rows: slice, _layer: int) -> Tensor:
             allowed = torch.nn.functional.pad(rare[rows], (scores.shape[1] - rare.shape[1], 0))
