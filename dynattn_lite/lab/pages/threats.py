@@ -21,6 +21,7 @@ from ..victims.service import Defence
 from ..victims.spec import TUNINGS
 from .display import say, table
 from .plots import bars
+from .wording import in_words
 
 ORDER = ["none", "dynamic attention", "tuned", "dropout", "fusion"]
 _PANELS = {
@@ -156,11 +157,6 @@ def show(ours: pd.DataFrame, theirs: pd.DataFrame | None, victim: str) -> None:
         if place == 0:
             table(block[["ACC"]].T, paper=None if paper is None else paper[["ACC"]].T)
         table(block.drop(columns="ACC").rename_axis(columns=attack), paper=paper)
-
-
-def in_words(setting: DynamicAttention) -> str:
-    m = f"m_a = {setting.keep:.0%} and m_b" if setting.keep else "m"
-    return f"β = {setting.beta:g} with {m} from {setting.m[0]:.0%} to {setting.m[1]:.0%}"
 
 
 def claims(ref: str, ours: pd.DataFrame, theirs: pd.DataFrame) -> list[Claim]:

@@ -9,6 +9,12 @@ from ..variants import HideRare, LatentNoise, RareAndAttended, Vote
 from ..victims.service import Defence
 
 
+def in_words(setting: DynamicAttention) -> str:
+    """For a sentence."""
+    m = f"m_a = {setting.keep:.0%} and m_b" if setting.keep else "m"
+    return f"β = {setting.beta:g} with {m} from {setting.m[0]:.0%} to {setting.m[1]:.0%}"
+
+
 def briefly(setting: Sequence[Defence]) -> str:
     """Short enough for a table's cell."""
     return "; ".join(filter(None, map(_one, setting)))
