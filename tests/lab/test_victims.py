@@ -1,3 +1,4 @@
+from contextlib import nullcontext
 from dataclasses import replace
 
 import pytest
@@ -5,6 +6,7 @@ import tiny
 import torch
 import transformers
 
+from dynattn_lite import KnownWords, defend
 from dynattn_lite.lab import Data, Predict, Victim, hardware, load_victim, metrics
 from dynattn_lite.lab.keys import fingerprint
 from dynattn_lite.lab.victims import speed, store
@@ -84,6 +86,33 @@ def test_skipping_unread_tokens_changes_no_logit(kind):
     tiny.assert_close(tiny.logits(net, inputs), stock)
 
 
+@pytest.mark.parametrize("hidden", [None, KnownWords(["w1", "w3"])])
+def test_gpt2_finishes_the_token_that_its_head_reads(hidden):
+    net, tokenizer, widths = tiny.model("gpt2"), tiny.tokenizer(), []
+    ids = tiny.batch(9, 9, 9, 9)["input_ids"]
+    ids[1, 5:] = ids[2, :3] = ids[3, 2:4] = tokenizer.pad_token_id  # on the right, on the left and inside
+    batches = [{"input_ids": ids, "attention_mask": (ids != tokenizer.pad_token_id).long()}]
+    batches += [] if hidden else [{"inputs_embeds": net.get_input_embeddings()(ids)}]
+
+    def answers():
+        with defend(net, hidden, tokenizer=tokenizer) if hidden else nullcontext():
+            return torch.cat([tiny.logits(net, batch) for batch in batches])
+
+    stock = answers()
+    speed.skip_unread_tokens(net)
+    net.transformer.h[-1].mlp.register_forward_hook(lambda _module, _inputs, output: widths.append(output.shape[1]))
+    tiny.assert_close(answers(), stock)
+    assert set(widths) == {1}
+
+
+def test_casting_gpt2_to_its_own_precision_changes_no_logit():
+    net, inputs = tiny.model("gpt2"), tiny.batch(20, 9)
+    stock = tiny.logits(net, inputs)
+    speed.cast(net, torch.device("cpu"), torch.float32)
+    assert "forward" in vars(net.transformer.h[0].mlp.act)
+    tiny.assert_close(tiny.logits(net, inputs), stock)
+
+
 def test_emulated_products_round_as_bfloat16_does():
     net, x = tiny.model().bfloat16(), torch.randn(200, 32, generator=torch.Generator().manual_seed(0)).bfloat16()
     layer = net.bert.encoder.layer[0].intermediate.dense
@@ -105,7 +134,8 @@ def test_a_cast_model_answers_and_has_gradients_as_in_float32(kind):
     logits, gradient = answers()
     speed.cast(net, torch.device("cpu"), torch.bfloat16)
     assert net.dtype == torch.bfloat16
-    assert any("forward" in vars(each) for each in net.modules()) == hardware.cpu_has_bfloat16()  # packed
+    packed = any("forward" in vars(each) for each in net.modules() if hasattr(each, "weight"))
+    assert packed == hardware.cpu_has_bfloat16()
     rounded_logits, rounded_gradient = answers()
     assert (rounded_logits - logits).norm() < 0.1 * logits.norm()
     assert torch.cosine_similarity(rounded_gradient, gradient, 0) > 0.98

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from transformers.activations import NewGELUActivation
 from transformers.pytorch_utils import Conv1D
 
 from .. import hardware
@@ -16,6 +17,9 @@ from .. import hardware
 def cast(model: Any, device: torch.device, dtype: torch.dtype) -> None:
     """Move the model to a device and a precision, and give it the fastest products that they allow."""
     model.to(device, dtype)
+    for module in model.modules():
+        if isinstance(module, NewGELUActivation):  # GPT-2's, which spells one kernel out in eight
+            vars(module)["forward"] = partial(torch.nn.functional.gelu, approximate="tanh")
     if device.type == "cpu":
         native = dtype == torch.float32 or (dtype == torch.bfloat16 and hardware.cpu_has_bfloat16())
         (pack_weights if native else emulate_products)(model)
@@ -24,10 +28,13 @@ def cast(model: Any, device: torch.device, dtype: torch.dtype) -> None:
 def skip_unread_tokens(model: Any) -> None:
     """Do not finish tokens that nothing reads.
 
-    BERT's classifiers read the first token alone, which spares an eighth of six layers. Decoding reads the last.
+    BERT's classifiers read the first token alone, which spares an eighth of six layers.
+    GPT-2's classifier and decoding read the last.
     """
     if model.config.is_encoder_decoder and model.can_generate():
         model.get_output_embeddings().register_forward_pre_hook(lambda _module, inputs: (inputs[0][:, -1:],))
+    if model.config.model_type == "gpt2" and not model.can_generate():
+        _feed_forward_the_last_token(model)
     if model.config.model_type == "bert":
         after_attention = model.bert.encoder.layer[-1].attention.output
     elif model.config.model_type == "distilbert":
@@ -35,6 +42,21 @@ def skip_unread_tokens(model: Any) -> None:
     else:
         return
     after_attention.register_forward_pre_hook(lambda _module, inputs: tuple(each[:, :1] for each in inputs))
+
+
+def _feed_forward_the_last_token(model: Any) -> None:
+    """The last block adds that token's result to every token, which is right for the one that the head reads."""
+    places: Tensor | int = -1
+
+    def find(_module: Any, inputs: tuple[Tensor | None, ...]) -> None:
+        nonlocal places
+        ids, filler = (*inputs, None)[0], model.config.pad_token_id
+        places = -1 if ids is None or filler is None else (ids != filler).cumsum(1).argmax(1)
+
+    model.transformer.register_forward_pre_hook(find)
+    model.transformer.h[-1].mlp.register_forward_pre_hook(
+        lambda _module, inputs: (inputs[0][range(len(inputs[0])), places, None],)
+    )
 
 
 def pack_weights(model: Any) -> None:
