@@ -71,6 +71,7 @@ class Profile:
         noise: The size of the robustness analysis.
         adversarial_share: The share of training texts that adversarial training attacks in each epoch.
         harder: The size of the tests against better attackers.
+        amazon_tunings: The victims that are compared on Amazon.
     """
 
     name: str
@@ -91,6 +92,7 @@ class Profile:
     noise: NoiseSize = NoiseSize()  # noqa: RUF009
     adversarial_share: float = 1
     harder: HarderSize = HarderSize()  # noqa: RUF009
+    amazon_tunings: tuple[str, ...] = ("fine", "prefix", "prompt", "gpt")
 
     @staticmethod
     def named(name: str) -> Profile:
@@ -106,6 +108,13 @@ class Profile:
     def texts(self, name: str) -> int:
         """How many of a corpus's texts to attack."""
         return self.attacked.get(name, self.attacked["amazon"])
+
+    def tunings(self, data: str, model: str | None = None) -> tuple[str, ...]:
+        """The victims to compare unless others are named.
+
+        The paper has several on Amazon alone, and a model of your own may not take a prefix.
+        """
+        return self.amazon_tunings if data == "amazon" and not model else ("fine",)
 
     def victim(self, data: str, tuning: str = "fine", model: str | None = None, seed: int = 0) -> Victim:
         """A classifier trained on a corpus.
@@ -173,6 +182,7 @@ PROFILES = {
         noise=NoiseSize(4, 4, 2),
         adversarial_share=0.02,
         harder=HarderSize(2, 8, (1, 2), settings=1),
+        amazon_tunings=("fine", "prefix"),
     ),
     "book": Profile(
         "book",

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from dynattn_lite import DynamicAttention
-from dynattn_lite.lab import metrics
+from dynattn_lite.lab import Profile, metrics
 from dynattn_lite.lab.pages import bars, threats
 
 MEASURES = ["ACC", "ASR_S", "ASR_Q", "ACC under attack"]
@@ -46,6 +46,28 @@ def test_claims_on_queries_average_the_same_attacks_on_both_sides(ours):
     assert claim.paper == pytest.approx((0.7848 + 0.8819) / 2 - (0.4753 + 0.6129) / 2)  # without TextBugger
     assert claim.ours.value == pytest.approx(0.1)
     assert [each.ours.value for each in claims if each is not claim] == pytest.approx([0.2, 0.2])
+
+
+def test_no_claim_rests_on_a_query_attack_that_was_not_run(ours):
+    ours["ASR_D"] = ours["Query"] = ours["ASR_Q"]
+    theirs = threats.paper_rows("amazon")
+
+    def claimed():
+        return {each.claim for find in (threats.claims, threats.claims_on_queries) for each in find("", ours, theirs)}
+
+    everything = claimed()
+    for name in ("dropout", "fusion"):
+        ours.loc[("prefix", "pwws", name), ["ASR_D", "ASR_Q", "Query"]] = None
+    assert everything - claimed() == {
+        "prefix pwws: ASR_D, fusion less dynamic attention",
+        "prefix: ASR_Q, dropout less dynamic attention",
+    }
+
+
+def test_tunings_are_compared_on_amazon_with_the_profiles_models_alone():
+    book = Profile.named("book")
+    assert set(book.tunings("amazon")) == set(threats.paper_rows("amazon").index.unique(0))
+    assert book.tunings("enron") == book.tunings("amazon", "my/model") == ("fine",)
 
 
 def test_a_missing_bar_cannot_pass_for_zero():

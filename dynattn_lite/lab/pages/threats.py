@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from itertools import product
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -31,6 +32,7 @@ _PANELS = {
     "ASR_Q": "query attack (lower is safer)",
     "ACC under attack": "after the query attack (higher is safer)",
 }
+_OTHER_MODELS = {"gpt": "With GPT-2", "larger": "With the larger BERT"}
 # Each claim is a difference in one measure between two rows.
 _CLAIMS = [
     ("dynamic attention lowers ASR_S", "ASR_S", "dynamic attention", "none"),
@@ -148,9 +150,14 @@ def findings(ours: pd.DataFrame, victim: str, setting: DynamicAttention) -> str:
     return "\n".join(lines)
 
 
+def heading(victim: str) -> str:
+    other = _OTHER_MODELS.get(victim, f"On {victim}")
+    return f"With {victim} tuning" if victim in TUNINGS else other
+
+
 def show(ours: pd.DataFrame, theirs: pd.DataFrame | None, victim: str) -> None:
     """One victim's tables, with the paper's value under each of ours."""
-    say(f"**With {victim} tuning**" if victim in TUNINGS else f"**On {victim}**")
+    say(f"**{heading(victim)}**")
     for place, attack in enumerate(_attacks(ours)):
         block = ours.loc[victim].loc[attack].loc[ORDER]
         paper = theirs.loc[victim].loc[attack] if theirs is not None and (victim, attack) in theirs.index else None
@@ -170,8 +177,9 @@ def claims(ref: str, ours: pd.DataFrame, theirs: pd.DataFrame) -> list[Claim]:
         # "No cost" is an absence, so the alternative needs a size: five points worse than the paper found.
         words = f"{cell[0]}: dynamic attention keeps clean accuracy"
         found.append(Claim(ref, words, paper, measured, null=paper - 0.05))
-    for words, *difference in _CLAIMS:
-        found += [Claim(ref, f"{' '.join(cell)}: {words}", *both(cell, *difference)) for cell in cells]
+    for (words, measure, *pair), cell in product(_CLAIMS, cells):
+        if all(pd.notna(ours[measure][*cell, name]) for name in pair):
+            found.append(Claim(ref, f"{' '.join(cell)}: {words}", *both(cell, measure, *pair)))
     for cell in cells:
         paper, measured = both(cell, "ASR_Q", "dynamic attention", "none")
         if paper <= -_LEAST_CLAIMED_FALL:
@@ -192,7 +200,9 @@ def claims_on_queries(ref: str, ours: pd.DataFrame, theirs: pd.DataFrame) -> lis
         if tuning != "fine" and "fine" in shared.unique(0):
             pairs["undefended, ASR_Q is above fine-tuning's"] = ((tuning, "none"), ("fine", "none"))
         for words, (one, other) in pairs.items():
-            found.append(Claim(ref, f"{tuning}: {words}", paper[one] - paper[other], measured[one] - measured[other]))
+            if measured[[one, other]].notna().all():
+                differences = (each[one] - each[other] for each in (paper, measured))
+                found.append(Claim(ref, f"{tuning}: {words}", *differences))
     return found
 
 
