@@ -30,7 +30,7 @@ class Claim(NamedTuple):
 
     @property
     def verdict(self) -> str:
-        if math.isnan(self.ours.low):
+        if math.isnan(self.ours.low) or math.isnan(self.paper):
             return "inconclusive"
         sign = math.copysign(1, self.paper - self.null)
         least, most = sorted(sign * (bound - self.null) for bound in (self.ours.low, self.ours.high))

@@ -124,6 +124,11 @@ def test_a_claim_with_a_direction_alone(low, high, verdict, tmp_path):
     assert saved.paper.isna().all()
 
 
+@pytest.mark.parametrize("bounds", [(0.1, 0.2), (-0.1, 0.1), (-0.2, -0.1)])
+def test_no_measurement_settles_a_claim_that_lacks_the_papers_value(bounds):
+    assert Claim("", "", np.nan, Estimate(0, *bounds, 9)).verdict == "inconclusive"
+
+
 def test_a_ratio_of_paired_shares_has_scipys_bootstrap_interval():
     generator = np.random.default_rng(1)
     whole = generator.random(150) < 0.8
