@@ -51,6 +51,7 @@ CHANGES = {
     "label_map": ("no=0,yes=1", '"label_map": {"no": "0", "yes": "1"}'),
     ("fragile_texts", "data"): ("twitter", '"name": "twitter"'),
     ("stability", "data"): ("sample", '"name": "sample"'),
+    ("stability", "tuning"): ("head", '"tuning": "head"'),
     ("dataset_shift", "data"): ("sample", '"name": "sample"'),
     ("dataset_shift", "trained_on"): ("sample", '"name": "sample", "split": "train"'),
     ("your_own_model", "data"): ("mine.csv", '"data": "mine.csv"'),

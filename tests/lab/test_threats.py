@@ -75,3 +75,25 @@ def test_a_missing_bar_cannot_pass_for_zero():
     bars(pd.DataFrame({"none": [tenths(0), None, metrics.share([])]}), label="ASR_Q", ax=ax)
     plt.close(figure)
     assert [(text.get_position()[0], text.get_text().strip()) for text in ax.texts] == [(1, "not run"), (2, "no data")]
+
+
+@pytest.mark.parametrize("corpus", ["amazon", "twitter", "enron"])
+def test_the_larger_bert_stands_beside_the_papers_fine_tuned_rows(corpus):
+    rows = threats.paper_rows(corpus)
+    pd.testing.assert_frame_equal(rows.loc["larger"], rows.loc["fine"])
+
+
+def test_the_paper_is_not_credited_with_comparing_two_fine_tuned_models(ours):
+    claims = threats.claims_on_queries("", ours.rename({"prefix": "larger"}), threats.paper_rows("amazon"))
+    assert [each.claim for each in claims] == [
+        f"{victim}: ASR_Q, dropout less dynamic attention" for victim in ("fine", "larger")
+    ]
+
+
+def test_resubmission_is_shown_once_for_each_defence(ours, monkeypatch):
+    shown = []
+    monkeypatch.setattr(threats, "table", lambda frame, paper: shown.append(frame))
+    threats.show(ours.assign(ASR_M=ours["ASR_S"]), None, "fine")
+    summary, *by_attack = shown
+    assert [each.value for each in summary.loc["ASR_M, all attacks"]] == pytest.approx([0.1, 0.2, 0.3, 0.4, 0.5])
+    assert [list(each) for each in by_attack] == [MEASURES[1:]] * 2

@@ -45,13 +45,17 @@ _LEAST_CLAIMED_FALL = 0.05  # the paper claims a lower ASR_Q for some victims on
 
 
 def paper_rows(name: str) -> pd.DataFrame:
-    """The rows of ``table_iv`` or ``table_v``, or else those of a corpus, by tuning."""
-    if name in ("table_iv", "amazon"):
-        return paper_table("table_iv").set_index(["tuning", "attack", "defence"]).sort_index()
-    rows = paper_table("table_v")
-    if name != "table_v":
-        rows = rows[rows["data"] == name].assign(data="fine")
-    return rows.set_index(["data", "attack", "defence"]).sort_index()
+    """The rows of ``table_iv`` or ``table_v``, or else those of a corpus, by tuning.
+
+    A corpus has its fine-tuned rows twice, because both of our fine-tuned BERTs stand in for the paper's one.
+    """
+    source, victim = ("table_iv", "tuning") if name in ("table_iv", "amazon") else ("table_v", "data")
+    rows = paper_table(source)
+    if name != source:
+        if victim == "data":
+            rows = rows[rows["data"] == name].assign(data="fine")
+        rows = pd.concat([rows, rows[rows[victim] == "fine"].assign(**{victim: "larger"})])
+    return rows.set_index([victim, "attack", "defence"]).sort_index()
 
 
 def plan(
@@ -85,7 +89,11 @@ def results(records: Mapping[Any, pd.DataFrame], rows: Sequence[tuple[str, str, 
     found = {}
     for row in rows:
         static = records[*row, "static"]
-        found[row] = {"ACC": metrics.accuracy(records[row[0], row[2]]), "ASR_S": metrics.transfer_success(static)}
+        found[row] = {
+            "ACC": metrics.accuracy(records[row[0], row[2]]),
+            "ASR_S": metrics.transfer_success(static),
+            "ASR_M": metrics.resubmission_success(static),
+        }
         if (query := records.get((*row, "query"))) is not None:
             found[row] |= {
                 "ASR_D": metrics.transfer_success(records[*row, "dynamic"]),
@@ -158,12 +166,13 @@ def heading(victim: str) -> str:
 def show(ours: pd.DataFrame, theirs: pd.DataFrame | None, victim: str) -> None:
     """One victim's tables, with the paper's value under each of ours."""
     say(f"**{heading(victim)}**")
+    resubmitted = averaged(ours.loc[[victim], ["ASR_M"]]).loc[victim].add_suffix(", all attacks")
     for place, attack in enumerate(_attacks(ours)):
         block = ours.loc[victim].loc[attack].loc[ORDER]
         paper = theirs.loc[victim].loc[attack] if theirs is not None and (victim, attack) in theirs.index else None
         if place == 0:
-            table(block[["ACC"]].T, paper=None if paper is None else paper[["ACC"]].T)
-        table(block.drop(columns="ACC").rename_axis(columns=attack), paper=paper)
+            table(block[["ACC"]].join(resubmitted).T, paper=None if paper is None else paper[["ACC"]].T)
+        table(block.drop(columns=["ACC", "ASR_M"]).rename_axis(columns=attack), paper=paper)
 
 
 def claims(ref: str, ours: pd.DataFrame, theirs: pd.DataFrame) -> list[Claim]:
@@ -197,7 +206,7 @@ def claims_on_queries(ref: str, ours: pd.DataFrame, theirs: pd.DataFrame) -> lis
     found = []
     for tuning in shared.unique(0):
         pairs = {"ASR_Q, dropout less dynamic attention": ((tuning, "dropout"), (tuning, "dynamic attention"))}
-        if tuning != "fine" and "fine" in shared.unique(0):
+        if tuning not in ("fine", "larger") and "fine" in shared.unique(0):
             pairs["undefended, ASR_Q is above fine-tuning's"] = ((tuning, "none"), ("fine", "none"))
         for words, (one, other) in pairs.items():
             if measured[[one, other]].notna().all():
