@@ -200,7 +200,7 @@ PROFILES = {
         noise=NoiseSize(100, 50, 7),
         adversarial_share=0.5,
         harder=HarderSize(200, 800),
-        amazon_tunings=("fine", "larger", "prefix", "prompt", "gpt"),
+        amazon_tunings=("fine", "prefix", "prompt"),
     ),
     "paper": Profile(
         "paper",

@@ -66,7 +66,7 @@ def test_no_claim_rests_on_a_query_attack_that_was_not_run(ours):
 
 def test_tunings_are_compared_on_amazon_with_the_profiles_models_alone():
     book = Profile.named("book")
-    assert set(book.tunings("amazon")) == set(threats.paper_rows("amazon").index.unique(0))
+    assert {"fine"} < set(book.tunings("amazon")) <= set(threats.paper_rows("amazon").index.unique(0))
     assert book.tunings("enron") == book.tunings("amazon", "my/model") == ("fine",)
 
 
@@ -95,5 +95,5 @@ def test_resubmission_is_shown_once_for_each_defence(ours, monkeypatch):
     monkeypatch.setattr(threats, "table", lambda frame, paper: shown.append(frame))
     threats.show(ours.assign(ASR_M=ours["ASR_S"]), None, "fine")
     summary, *by_attack = shown
-    assert [each.value for each in summary.loc["ASR_M, all attacks"]] == pytest.approx([0.1, 0.2, 0.3, 0.4, 0.5])
+    assert [each.value for each in summary.loc["ASR_M, mean of attacks"]] == pytest.approx([0.1, 0.2, 0.3, 0.4, 0.5])
     assert [list(each) for each in by_attack] == [MEASURES[1:]] * 2

@@ -166,7 +166,7 @@ def heading(victim: str) -> str:
 def show(ours: pd.DataFrame, theirs: pd.DataFrame | None, victim: str) -> None:
     """One victim's tables, with the paper's value under each of ours."""
     say(f"**{heading(victim)}**")
-    resubmitted = averaged(ours.loc[[victim], ["ASR_M"]]).loc[victim].add_suffix(", all attacks")
+    resubmitted = averaged(ours.loc[[victim], ["ASR_M"]]).loc[victim].add_suffix(", mean of attacks")
     for place, attack in enumerate(_attacks(ours)):
         block = ours.loc[victim].loc[attack].loc[ORDER]
         paper = theirs.loc[victim].loc[attack] if theirs is not None and (victim, attack) in theirs.index else None
