@@ -46,6 +46,9 @@ questions:
     words: clean accuracy
   - statement: It makes attacks fail more often, and cost more
     refs: [Table IV, Table V]
+  - statement: Undefended, other victims are easier to attack than a fine-tuned BERT
+    refs: [Table IV]
+    words: above fine-tuning
   - statement: Adversarial training hardly helps, a bottleneck does, and it adds to both
     refs: [Table IV, Table V]
     words: trained defences

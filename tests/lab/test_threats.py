@@ -7,6 +7,7 @@ import pytest
 from dynattn_lite import DynamicAttention
 from dynattn_lite.lab import Profile, metrics
 from dynattn_lite.lab.pages import bars, threats
+from dynattn_lite.lab.scorecard import Claim
 
 MEASURES = ["ACC", "ASR_S", "ASR_Q", "ACC under attack"]
 
@@ -62,6 +63,21 @@ def test_no_claim_rests_on_a_query_attack_that_was_not_run(ours):
         "prefix pwws: ASR_D, fusion less dynamic attention",
         "prefix: ASR_Q, dropout less dynamic attention",
     }
+
+
+def test_verdicts_are_counted_over_attacks_for_each_victim():
+    claims = [
+        Claim("", "fine pwws: it helps", 0.5, tenths(5)),
+        Claim("", "fine textfooler: it helps", 0.99, tenths(5)),
+        Claim("", "fine textbugger: it helps", 0.99, tenths(5)),
+        Claim("", "prefix: it is easier", 0.99, tenths(0)),
+        Claim("", "of no one victim", 0.5, tenths(5)),
+    ]
+    assert threats.verdicts(claims).stack().dropna().to_dict() == {
+        ("it helps", "fine"): "2\xa0partly, 1\xa0reproduced",
+        ("it is easier", "prefix"): "1\xa0not reproduced",
+    }
+    assert threats.verdicts([]).empty
 
 
 def test_tunings_are_compared_on_amazon_with_the_profiles_models_alone():

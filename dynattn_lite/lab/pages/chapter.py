@@ -51,15 +51,16 @@ class Chapter:
         made_by, devices = records.attrs["made_by"], ", ".join(records.attrs["devices"])
         return f"`{Path(victim.model).name}` in {made_by['precision']} on {devices}"
 
-    def score(self, claims: Sequence[scorecard.Claim]) -> None:
-        """Show the chapter's claims, and keep them for the scorecard."""
+    def score(self, claims: Sequence[scorecard.Claim], summary: pd.DataFrame | None = None) -> None:
+        """Show the chapter's claims, folded under a `summary` if there is one, and keep them for the scorecard."""
         scorecard.save(claims, self.lab.out / "claims" / f"{self.name}.csv")
         rows = [(c.ref, c.claim, _theirs(c), c.ours, c.verdict) for c in claims]
-        table(
-            pd.DataFrame(rows, columns=["paper", "claim", "the paper's", "ours", "verdict"]).set_index(
-                ["paper", "claim"]
-            )
-        )
+        full = pd.DataFrame(rows, columns=["paper", "claim", "the paper's", "ours", "verdict"])
+        folded_under = ""
+        if summary is not None and not summary.empty:
+            table(summary)
+            folded_under = f"All {len(claims)} claims, with their values"
+        table(full.set_index(["paper", "claim"]), folded_under=folded_under)
         self.warn()
 
     def warn(self) -> None:

@@ -30,11 +30,10 @@ def say(sentence: str) -> None:
 def sentences(items: Sequence[str], folded_under: str = "") -> None:
     """Show a list of sentences that may quote a user's data."""
     listed = "".join(f"<li>{escape(item)}</li>" for item in items)
-    html = f'<ul class="tex2jax_ignore mathjax_ignore">{listed}</ul>'
-    display(_Html(f"<details><summary>{escape(folded_under)}</summary>{html}</details>" if folded_under else html))
+    _show(f'<ul class="tex2jax_ignore mathjax_ignore">{listed}</ul>', folded_under)
 
 
-def table(frame: pd.DataFrame, *, paper: pd.DataFrame | None = None) -> None:
+def table(frame: pd.DataFrame, *, paper: pd.DataFrame | None = None, folded_under: str = "") -> None:
     """Show a table, with each estimate's 95% interval, its n and any value of the paper's under its value."""
     if paper is not None:
         frame = frame.astype(object)
@@ -51,7 +50,7 @@ def table(frame: pd.DataFrame, *, paper: pd.DataFrame | None = None) -> None:
     html = styled.set_uuid("results").set_table_styles(cells).to_html()
     html = re.sub(r' (id="T_results_[^"]*"|class="[^"]*") ?', " ", html)
     # The class keeps MathJax from reading a text's dollar signs as mathematics.
-    display(_Html(f'<div class="tex2jax_ignore mathjax_ignore" style="overflow-x:auto">{html}</div>'))
+    _show(f'<div class="tex2jax_ignore mathjax_ignore" style="overflow-x:auto">{html}</div>', folded_under)
 
 
 def changes(before: str, after: str) -> Markup:
@@ -79,6 +78,10 @@ def tokens(rows: Mapping[str, Sequence[bool]], pieces: Sequence[str]) -> None:
 class _Html(HTML):
     def __repr__(self) -> str:
         return "(a table)"
+
+
+def _show(html: str, folded_under: str) -> None:
+    display(_Html(f"<details><summary>{escape(folded_under)}</summary>{html}</details>" if folded_under else html))
 
 
 def _plain(value: Any) -> str:

@@ -5,6 +5,7 @@ A row is ``(victim, attack, defence)``, where the victim is named by its tuning 
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from itertools import product
@@ -213,6 +214,21 @@ def claims_on_queries(ref: str, ours: pd.DataFrame, theirs: pd.DataFrame) -> lis
                 differences = (each[one] - each[other] for each in (paper, measured))
                 found.append(Claim(ref, f"{tuning}: {words}", *differences))
     return found
+
+
+def verdicts(claims: Sequence[Claim]) -> pd.DataFrame:
+    """A row for each kind of claim and a column for each victim, with the attacks' verdicts counted."""
+    found: dict[str, dict[str, Counter[str]]] = {}
+    for each in claims:
+        subject, named, words = each.claim.partition(": ")
+        if named:
+            found.setdefault(words, {}).setdefault(subject.split()[0], Counter())[each.verdict] += 1
+    rows = {words: {victim: _counted(tally) for victim, tally in row.items()} for words, row in found.items()}
+    return pd.DataFrame(list(rows.values()), list(rows))
+
+
+def _counted(tally: Counter[str]) -> str:
+    return ", ".join(f"{count}\N{NO-BREAK SPACE}{verdict}" for verdict, count in tally.most_common())
 
 
 def _attacks(ours: pd.DataFrame) -> list[str]:
