@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -72,6 +72,7 @@ class Profile:
         adversarial_share: The share of training texts that adversarial training attacks in each epoch.
         harder: The size of the tests against better attackers.
         amazon_tunings: The victims that are compared on Amazon.
+        unqueried: Pairs of a victim and a defence that this comparison spares the query attack.
     """
 
     name: str
@@ -93,6 +94,7 @@ class Profile:
     adversarial_share: float = 1
     harder: HarderSize = HarderSize()  # noqa: RUF009
     amazon_tunings: tuple[str, ...] = ("fine", "prefix", "prompt", "gpt")
+    unqueried: tuple[tuple[str, str], ...] = ()
 
     @staticmethod
     def named(name: str) -> Profile:
@@ -109,12 +111,14 @@ class Profile:
         """How many of a corpus's texts to attack."""
         return self.attacked.get(name, self.attacked["amazon"])
 
-    def tunings(self, data: str, model: str | None = None) -> tuple[str, ...]:
-        """The victims to compare unless others are named.
+    def tunings(self, data: str, model: str | None = None, setting: Iterable[float | None] = ()) -> tuple[str, ...]:
+        """The victims to compare unless others are named. `setting` is as for `paper_setting`.
 
-        The paper has several on Amazon alone, and a model of your own may not take a prefix.
+        The paper has several on Amazon alone. A model of your own may not take a prefix, and a bound
+        of your own on m may not fit a prompt's other bound.
         """
-        return self.amazon_tunings if data == "amazon" and not model else ("fine",)
+        as_published = data == "amazon" and not model and all(each is None for each in setting)
+        return self.amazon_tunings if as_published else ("fine",)
 
     def victim(self, data: str, tuning: str = "fine", model: str | None = None, seed: int = 0) -> Victim:
         """A classifier trained on a corpus.
@@ -183,6 +187,7 @@ PROFILES = {
         adversarial_share=0.02,
         harder=HarderSize(2, 8, (1, 2), settings=1),
         amazon_tunings=("fine", "prefix"),
+        unqueried=(("prefix", "fusion"),),
     ),
     "book": Profile(
         "book",
@@ -200,7 +205,7 @@ PROFILES = {
         noise=NoiseSize(100, 50, 7),
         adversarial_share=0.5,
         harder=HarderSize(200, 800),
-        amazon_tunings=("fine", "prefix", "prompt"),
+        unqueried=(("gpt", "dropout"), ("gpt", "fusion")),
     ),
     "paper": Profile(
         "paper",

@@ -60,8 +60,8 @@ def test_no_claim_rests_on_a_query_attack_that_was_not_run(ours):
     for name in ("dropout", "fusion"):
         ours.loc[("prefix", "pwws", name), ["ASR_D", "ASR_Q", "Query"]] = None
     assert everything - claimed() == {
-        "prefix pwws: ASR_D, fusion less dynamic attention",
-        "prefix: ASR_Q, dropout less dynamic attention",
+        "prefix pwws: fusion's ASR_D is below dynamic attention's",
+        "prefix: dropout's ASR_Q is below dynamic attention's",
     }
 
 
@@ -82,8 +82,24 @@ def test_verdicts_are_counted_over_attacks_for_each_victim():
 
 def test_tunings_are_compared_on_amazon_with_the_profiles_models_alone():
     book = Profile.named("book")
-    assert {"fine"} < set(book.tunings("amazon")) <= set(threats.paper_rows("amazon").index.unique(0))
+    assert set(book.tunings("amazon")) == set(threats.paper_rows("table_iv").index.unique(0))
     assert book.tunings("enron") == book.tunings("amazon", "my/model") == ("fine",)
+
+
+@pytest.mark.parametrize("setting", [(0, None, None), (None, 0.0, None), (None, None, 0.15)])
+def test_a_setting_of_ones_own_is_not_forced_on_the_other_victims(setting):
+    book = Profile.named("book")
+    assert book.tunings("amazon", None, setting) == ("fine",)
+    assert book.tunings("amazon", None, (None,) * 3) == book.amazon_tunings
+
+
+def test_a_comparison_is_worded_in_the_papers_direction(ours):
+    prompt = ours.rename({"prefix": "prompt"})
+    claims = threats.claims_on_queries("Table IV", prompt, threats.paper_rows("amazon"))
+    assert [each.claim for each in claims if "dropout" in each.claim] == [
+        "fine: dropout's ASR_Q is below dynamic attention's",
+        "prompt: dropout's ASR_Q is above dynamic attention's",
+    ]
 
 
 def test_a_missing_bar_cannot_pass_for_zero():
@@ -102,7 +118,7 @@ def test_the_larger_bert_stands_beside_the_papers_fine_tuned_rows(corpus):
 def test_the_paper_is_not_credited_with_comparing_two_fine_tuned_models(ours):
     claims = threats.claims_on_queries("", ours.rename({"prefix": "larger"}), threats.paper_rows("amazon"))
     assert [each.claim for each in claims] == [
-        f"{victim}: ASR_Q, dropout less dynamic attention" for victim in ("fine", "larger")
+        f"{victim}: dropout's ASR_Q is below dynamic attention's" for victim in ("fine", "larger")
     ]
 
 

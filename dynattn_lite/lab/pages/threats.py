@@ -34,13 +34,13 @@ _PANELS = {
     "ACC under attack": "after the query attack (higher is safer)",
 }
 _OTHER_MODELS = {"gpt": "With GPT-2", "larger": "With the larger BERT"}
-# Each claim is a difference in one measure between two rows.
+# Each claim is a difference in one measure between two rows. The paper's sign fills the braces.
 _CLAIMS = [
     ("dynamic attention lowers ASR_S", "ASR_S", "dynamic attention", "none"),
     ("dynamic attention lowers ASR_D", "ASR_D", "dynamic attention", "none"),
     ("dynamic attention raises Query", "Query", "dynamic attention", "none"),
-    ("ASR_S, dynamic attention less dropout", "ASR_S", "dynamic attention", "dropout"),
-    ("ASR_D, fusion less dynamic attention", "ASR_D", "fusion", "dynamic attention"),
+    ("dynamic attention's ASR_S is {} dropout's", "ASR_S", "dynamic attention", "dropout"),
+    ("fusion's ASR_D is {} dynamic attention's", "ASR_D", "fusion", "dynamic attention"),
 ]
 _LEAST_CLAIMED_FALL = 0.05  # the paper claims a lower ASR_Q for some victims only
 
@@ -189,7 +189,7 @@ def claims(ref: str, ours: pd.DataFrame, theirs: pd.DataFrame) -> list[Claim]:
         found.append(Claim(ref, words, paper, measured, null=paper - 0.05))
     for (words, measure, *pair), cell in product(_CLAIMS, cells):
         if all(pd.notna(ours[measure][*cell, name]) for name in pair):
-            found.append(Claim(ref, f"{' '.join(cell)}: {words}", *both(cell, measure, *pair)))
+            found.append(_signed(ref, " ".join(cell), words, *both(cell, measure, *pair)))
     for cell in cells:
         paper, measured = both(cell, "ASR_Q", "dynamic attention", "none")
         if paper <= -_LEAST_CLAIMED_FALL:
@@ -206,13 +206,13 @@ def claims_on_queries(ref: str, ours: pd.DataFrame, theirs: pd.DataFrame) -> lis
     paper = theirs.loc[shared, "ASR_Q"].groupby(level=[0, 2]).mean()
     found = []
     for tuning in shared.unique(0):
-        pairs = {"ASR_Q, dropout less dynamic attention": ((tuning, "dropout"), (tuning, "dynamic attention"))}
+        pairs = {"dropout's ASR_Q is {} dynamic attention's": ((tuning, "dropout"), (tuning, "dynamic attention"))}
         if tuning not in ("fine", "larger") and "fine" in shared.unique(0):
-            pairs["undefended, ASR_Q is above fine-tuning's"] = ((tuning, "none"), ("fine", "none"))
+            pairs["undefended, ASR_Q is {} fine-tuning's"] = ((tuning, "none"), ("fine", "none"))
         for words, (one, other) in pairs.items():
             if measured[[one, other]].notna().all():
                 differences = (each[one] - each[other] for each in (paper, measured))
-                found.append(Claim(ref, f"{tuning}: {words}", *differences))
+                found.append(_signed(ref, tuning, words, *differences))
     return found
 
 
@@ -225,6 +225,10 @@ def verdicts(claims: Sequence[Claim]) -> pd.DataFrame:
             found.setdefault(words, {}).setdefault(subject.split()[0], Counter())[each.verdict] += 1
     rows = {words: {victim: _counted(tally) for victim, tally in row.items()} for words, row in found.items()}
     return pd.DataFrame(list(rows.values()), list(rows))
+
+
+def _signed(ref: str, subject: str, words: str, paper: float, measured: metrics.Estimate) -> Claim:
+    return Claim(ref, f"{subject}: {words.format('below' if paper < 0 else 'above')}", paper, measured)
 
 
 def _counted(tally: Counter[str]) -> str:
