@@ -107,6 +107,7 @@ def test_a_missing_bar_cannot_pass_for_zero():
     bars(pd.DataFrame({"none": [tenths(0), None, metrics.share([])]}), label="ASR_Q", ax=ax)
     plt.close(figure)
     assert [(text.get_position()[0], text.get_text().strip()) for text in ax.texts] == [(1, "not run"), (2, "no data")]
+    assert ax.get_xlim()[1] > 2.4
 
 
 @pytest.mark.parametrize("corpus", ["amazon", "twitter", "enron"])

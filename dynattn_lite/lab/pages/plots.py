@@ -78,6 +78,7 @@ def bars(
             )
     if paper is not None:
         ax.plot([], [], "D", color="black", mfc="white", ms=5, label="the paper's value")
+    ax.update_datalim([(-0.4, 0), (len(ours) - 0.6, 0)])  # a missing bar at either end keeps its place
     ax.set_xticks(range(len(ours)), [fill(str(name), max(10, 100 // len(ours) - 4)) for name in ours.index])
     _finish(ax, label, ours.iloc[0, 0], legend)
 
