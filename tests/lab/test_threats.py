@@ -125,7 +125,7 @@ def test_the_paper_is_not_credited_with_comparing_two_fine_tuned_models(ours):
 
 def test_resubmission_is_shown_once_for_each_defence(ours, monkeypatch):
     shown = []
-    monkeypatch.setattr(threats, "table", lambda frame, paper: shown.append(frame))
+    monkeypatch.setattr(threats.views, "table", lambda frame, paper: shown.append(frame))
     threats.show(ours.assign(ASR_M=ours["ASR_S"]), None, "fine")
     summary, *by_attack = shown
     assert [each.value for each in summary.loc["ASR_M, mean of attacks"]] == pytest.approx([0.1, 0.2, 0.3, 0.4, 0.5])
