@@ -73,6 +73,7 @@ class Profile:
         harder: The size of the tests against better attackers.
         amazon_tunings: The victims that are compared on Amazon.
         unqueried: Pairs of a victim and a defence that this comparison spares the query attack.
+        freelb_steps: FreeLB's passes over each batch, in training a bottleneck.
     """
 
     name: str
@@ -95,6 +96,7 @@ class Profile:
     harder: HarderSize = HarderSize()  # noqa: RUF009
     amazon_tunings: tuple[str, ...] = ("fine", "prefix", "prompt", "gpt")
     unqueried: tuple[tuple[str, str], ...] = ()
+    freelb_steps: int = Bottleneck.steps
 
     @staticmethod
     def named(name: str) -> Profile:
@@ -147,7 +149,7 @@ class Profile:
         """
         check_name("trained defence", method, ("AT", "IB"))
         if method == "IB":
-            return replace(victim, hardening=Bottleneck())
+            return replace(victim, hardening=Bottleneck(steps=self.freelb_steps))
         adversary = AdversarialTraining(replace(A2T, lexicon=self.lexicon), self.adversarial_share)
         return replace(victim, hardening=adversary, epochs=max(victim.epochs, 2))
 
@@ -188,6 +190,7 @@ PROFILES = {
         harder=HarderSize(2, 8, (1, 2), settings=1),
         amazon_tunings=("fine", "prefix"),
         unqueried=(("prefix", "fusion"),),
+        freelb_steps=1,
     ),
     "book": Profile(
         "book",

@@ -71,12 +71,14 @@ def test_verdicts_are_counted_over_attacks_for_each_victim():
         Claim("", "fine textfooler: it helps", 0.99, tenths(5)),
         Claim("", "fine textbugger: it helps", 0.99, tenths(5)),
         Claim("", "prefix: it is easier", 0.99, tenths(0)),
+        Claim("", "prefix, trained defences: it is easier", 0.99, tenths(0)),
         Claim("", "of no one victim", 0.5, tenths(5)),
     ]
     assert threats.verdicts(claims).stack().dropna().to_dict() == {
         ("it helps", "fine"): "2\xa0partly, 1\xa0reproduced",
-        ("it is easier", "prefix"): "1\xa0not reproduced",
+        ("it is easier", "prefix"): "2\xa0not reproduced",
     }
+    assert threats.verdicts(claims[2:4]).stack().dropna().tolist() == ["partly", "not reproduced"]
     assert threats.verdicts([]).empty
 
 

@@ -65,13 +65,16 @@ def claims_on_queries(ref: str, ours: pd.DataFrame, theirs: pd.DataFrame) -> lis
 
 
 def verdicts(claims: Sequence[Claim]) -> pd.DataFrame:
-    """A row for each kind of claim and a column for each victim, with the attacks' verdicts counted."""
+    """A row for each kind of claim and a column for each victim. Verdicts are counted if any cell has several."""
     found: dict[str, dict[str, Counter[str]]] = {}
     for each in claims:
         subject, named, words = each.claim.partition(": ")
         if named:
-            found.setdefault(words, {}).setdefault(subject.split()[0], Counter())[each.verdict] += 1
-    rows = {words: {victim: _counted(tally) for victim, tally in row.items()} for words, row in found.items()}
+            victim = subject.split()[0].rstrip(",")
+            found.setdefault(words, {}).setdefault(victim, Counter())[each.verdict] += 1
+    several = any(tally.total() > 1 for row in found.values() for tally in row.values())
+    worded = _counted if several else "".join
+    rows = {words: {victim: worded(tally) for victim, tally in row.items()} for words, row in found.items()}
     return pd.DataFrame(list(rows.values()), list(rows))
 
 
