@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import metadata
 
 import torch
@@ -26,6 +28,17 @@ def precision() -> str:
 
 def cpu_has_bfloat16() -> bool:
     return torch.cpu._is_avx512_bf16_supported()
+
+
+@contextmanager
+def ever_new_shapes() -> Iterator[None]:
+    """Pass over cuDNN's attention, which recent GPUs prefer: it is compiled anew for each shape of batch."""
+    allowed = torch.backends.cuda.cudnn_sdp_enabled()
+    torch.backends.cuda.enable_cudnn_sdp(False)
+    try:
+        yield
+    finally:
+        torch.backends.cuda.enable_cudnn_sdp(allowed)
 
 
 def default_jobs() -> int:

@@ -77,7 +77,7 @@ def perform(task: Task) -> tuple[list[Record], dict[str, Any]]:
     def locate(files: Files) -> Path:
         return files.path if task.same_disk else files.receive(task.sent)
 
-    with _one_task_at_a_time, _one_thread():
+    with _one_task_at_a_time, _one_thread(), hardware.ever_new_shapes():
         service = _service(locate(task.weights), task.experiment.victim.task, task.precision)
         service.word_counts = task.word_counts
         lexicon = locate(task.lexicon) if task.lexicon else None
