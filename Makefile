@@ -8,10 +8,10 @@ CHAPTERS := $(sort $(wildcard notebooks/[0-9]*.ipynb))
 LIVE := $(wordlist 1,2,$(CHAPTERS))
 INSTALL := $(if $(UV),$(BIN)/uv pip install --python $(BIN)/python,$(BIN)/pip install $(PIP_OPTIONS)) --quiet
 # Ranges of chapters that `make --jobs` can run side by side. The first makes records that the others reuse.
-SMOKE_PARTS := $(addprefix smoke-,1-9 10-11 12-12 13-15 16-99)
+SMOKE_PARTS := $(addprefix smoke-,1-9 16-99 10-11 12-15)
 
 .PHONY: setup book live-chapters recorded-chapters site browser-tests test lint unit-tests newest-transformers
-.PHONY: smoke empty-smoke $(SMOKE_PARTS)
+.PHONY: style types smoke smoke-site empty-smoke $(SMOKE_PARTS)
 
 setup: .venv/.ready
 
@@ -46,12 +46,18 @@ site: setup
 browser-tests: setup
 	DYNATTN_SITE=$(SITE)/_build/html $(BIN)/pytest --quiet -m browser tests/site
 
-# In this order, the last check runs beside the smoke site's build.
-test: lint unit-tests smoke newest-transformers
+# The site must wait for every chapter, so two checks are held back to run beside it.
+test: style
+	$(MAKE) unit-tests $(SMOKE_PARTS)
+	$(MAKE) smoke-site newest-transformers types
 
-lint: setup
+lint: style types
+
+style: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+
+types: setup
 	$(BIN)/mypy
 
 unit-tests: setup
@@ -64,6 +70,9 @@ newest-transformers: setup
 	PYTHONPATH=.venv/newest $(BIN)/pytest --quiet tests/core
 
 smoke: $(SMOKE_PARTS)
+	$(MAKE) smoke-site
+
+smoke-site:
 	$(MAKE) site RUN=runs/smoke SITE=runs/smoke
 	$(MAKE) browser-tests SITE=runs/smoke
 

@@ -74,6 +74,7 @@ class Profile:
         amazon_tunings: The victims that are compared on Amazon.
         unqueried: Pairs of a victim and a defence that this comparison spares the query attack.
         freelb_steps: FreeLB's passes over each batch, in training a bottleneck.
+        generator_words: The longest text that the T5 is given, if it is to be shorter than the classifiers'.
     """
 
     name: str
@@ -97,6 +98,7 @@ class Profile:
     amazon_tunings: tuple[str, ...] = ("fine", "prefix", "prompt", "gpt")
     unqueried: tuple[tuple[str, str], ...] = ()
     freelb_steps: int = Bottleneck.steps
+    generator_words: int | None = None
 
     @staticmethod
     def named(name: str) -> Profile:
@@ -161,7 +163,8 @@ class Profile:
         """The T5 for ``french``, ``german`` or ``summary``, and its test texts."""
         check_name("task", task, TASKS)
         words, corpus = TASKS[task]
-        return Victim(model or self.generator, task=words), self.data(corpus)
+        texts = replace(self.data(corpus), max_words=self.generator_words or self.max_words)
+        return Victim(model or self.generator, task=words), texts
 
     def recipe(self, name: str) -> Recipe:
         """An attack with the word lists of this scale."""
@@ -175,11 +178,11 @@ PROFILES = {
         MINILM,
         "distilbert/distilgpt2",
         "google-t5/t5-small",
-        {"amazon": 6, "ted": 2},
-        clean=32,
+        {"amazon": 4, "ted": 2},
+        clean=20,
         validation=15,
         runs=10,
-        max_words=16,
+        max_words=14,
         train_texts=320,
         corpus="sample",
         lexicon="wordnet",
@@ -191,6 +194,7 @@ PROFILES = {
         amazon_tunings=("fine", "prefix"),
         unqueried=(("prefix", "fusion"),),
         freelb_steps=1,
+        generator_words=9,
     ),
     "book": Profile(
         "book",

@@ -68,12 +68,12 @@ def candidates(attack, word, text=SENTENCE):
     return {each.text.removeprefix(before).removesuffix(after) for each in found}
 
 
-def test_pwws_gives_the_stock_recipes_texts(lab, sample, nltk_data):
-    victim = Profile.named("smoke").victim("amazon")
+def test_pwws_gives_the_stock_recipes_texts(lab, nltk_data):
+    victim, sample = Profile.named("smoke").victim("amazon"), Data("sample", max_words=12)
     ours = lab.run(Attack(victim, sample, Recipe("pwws", max_changed=1), n=40))
     ours = ours[ours.outcome != "skipped"].head(20)
     model, tokenizer = load_victim(victim)
-    tokenizer.model_max_length = 36  # the stock wrapper pads to this
+    tokenizer.model_max_length = 28  # the stock wrapper pads to this
     stock = textattack.attack_recipes.PWWSRen2019.build(
         textattack.models.wrappers.HuggingFaceModelWrapper(model, tokenizer)
     )
@@ -230,8 +230,8 @@ def test_the_gradient_is_textattacks(service):
     np.testing.assert_allclose(ours["gradient"], theirs["gradient"], atol=1e-5)
 
 
-def test_a_generator_is_driven_from_its_clean_output(lab, sample):
-    t5 = Victim("google-t5/t5-small", task="translate English to German: ")
+def test_a_generator_is_driven_from_its_clean_output(lab):
+    t5, sample = Victim("google-t5/t5-small", task="translate English to German: "), Data("sample", max_words=11)
     attack = Attack(t5, sample, Recipe("textbugger", "wordnet", max_queries=40), n=2)
     records = lab.run({"attack": attack, "replay": Replay(attack), "clean": Predict(t5, sample, n=2)})
     service = Service(*load_victim(t5), t5.task)
