@@ -19,6 +19,7 @@ from hypothesis import strategies as st
 from dynattn_lite import DefensiveDropout, DynamicAttention, defend
 from dynattn_lite.lab import (
     Attack,
+    Data,
     Predict,
     Profile,
     Recipe,
