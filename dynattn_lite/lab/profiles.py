@@ -124,6 +124,14 @@ class Profile:
         as_published = data == "amazon" and not model and all(each is None for each in setting)
         return self.amazon_tunings if as_published else ("fine",)
 
+    def spared(self, tuning: str, lead: str) -> set[str]:
+        """The defences of a victim that meet transferred texts alone, because query attacks are dear.
+
+        The comparison's first victim, `lead`, is spared none.
+        """
+        tuned = set() if tuning in ("fine", "larger") else {"tuned"}
+        return set() if tuning == lead else tuned | {name for each, name in self.unqueried if each == tuning}
+
     def victim(self, data: str, tuning: str = "fine", model: str | None = None, seed: int = 0) -> Victim:
         """A classifier trained on a corpus.
 
@@ -194,7 +202,7 @@ PROFILES = {
         amazon_tunings=("fine", "prefix"),
         unqueried=(("prefix", "fusion"),),
         freelb_steps=1,
-        generator_words=9,
+        generator_words=10,
     ),
     "book": Profile(
         "book",

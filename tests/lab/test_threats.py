@@ -88,6 +88,13 @@ def test_tunings_are_compared_on_amazon_with_the_profiles_models_alone():
     assert book.tunings("enron") == book.tunings("amazon", "my/model") == ("fine",)
 
 
+def test_the_first_victim_is_spared_no_query_attack():
+    smoke = Profile.named("smoke")
+    assert smoke.spared("prefix", lead="fine") == {"tuned", "fusion"}
+    assert smoke.spared("prompt", lead="fine") == {"tuned"}
+    assert smoke.spared("prefix", lead="prefix") == smoke.spared("larger", lead="prefix") == set()
+
+
 @pytest.mark.parametrize("setting", [(0, None, None), (None, 0.0, None), (None, None, 0.15)])
 def test_a_setting_of_ones_own_is_not_forced_on_the_other_victims(setting):
     book = Profile.named("book")
