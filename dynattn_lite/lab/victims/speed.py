@@ -60,10 +60,14 @@ def _feed_forward_the_last_token(model: Any) -> None:
 
 
 def pack_weights(model: Any) -> None:
-    """Lay out weights once for oneDNN, where it helps: in bfloat16, and in a decoder's products of a few rows."""
+    """Lay out weights once for oneDNN, where it helps.
+
+    That is on a CPU with bfloat16, where float32's usual library may leave AVX-512 idle, and in a decoder's
+    products of a few rows.
+    """
     if not torch.backends.mkldnn.is_available():
         return
-    modules = model.modules() if model.dtype == torch.bfloat16 else ()
+    modules = model.modules() if hardware.cpu_has_bfloat16() else ()
     if model.config.is_encoder_decoder and not modules:
         modules = (*model.get_decoder().modules(), model.get_output_embeddings())
     for module in modules:
