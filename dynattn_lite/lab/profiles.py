@@ -220,7 +220,6 @@ PROFILES = {
         noise=NoiseSize(100, 50, 7),
         adversarial_share=0.5,
         harder=HarderSize(200, 800),
-        unqueried=(("gpt", "fusion"),),
     ),
     "paper": Profile(
         "paper",
