@@ -93,6 +93,9 @@ def _kernel() -> Iterator[_Kernel]:
         # Files, unlike TCP ports, are closed to the machine's other users.
         private = {"transport": "ipc", "ip": f"{sockets}/kernel"} if os.name == "posix" else {}
         kernel = _Kernel(kernel_name="python3", **private)
+        assert kernel.kernel_spec
+        # Servers often set another backend, with which a chapter would lose its figures without a word.
+        kernel.kernel_spec.env["MPLBACKEND"] = "module://matplotlib_inline.backend_inline"
         try:
             yield kernel
         finally:

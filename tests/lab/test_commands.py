@@ -63,6 +63,16 @@ def test_chapters_share_modules_only_in_one_kernel_and_never_variables(checkout,
     assert nbformat.read(second, 4).cells[0].execution_count == 1
 
 
+def test_a_chapter_keeps_its_figures_under_a_headless_backend(checkout, monkeypatch):
+    monkeypatch.setenv("MPLBACKEND", "Agg")
+    chapter = nbformat.read(source := checkout / "notebooks/02_other_topic.ipynb", 4)
+    chapter.cells[1].source = "import matplotlib.pyplot as plt\nplt.plot([1, 2])\nplt.show()"
+    nbformat.write(chapter, source)
+    assert main(["run", "2"]) == 0
+    (figure,) = nbformat.read(checkout / "runs/book/notebooks" / source.name, 4).cells[-1].outputs
+    assert "image/png" in figure.data
+
+
 @pytest.mark.parametrize(
     ("arguments", "hint"),
     [
