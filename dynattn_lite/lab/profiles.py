@@ -220,6 +220,8 @@ PROFILES = {
         noise=NoiseSize(100, 50, 7),
         adversarial_share=0.5,
         harder=HarderSize(200, 800),
+        amazon_tunings=("fine", "larger", "prefix", "prompt", "gpt"),
+        unqueried=tuple(("larger", each) for each in ("dynamic attention", "tuned", "dropout", "fusion")),
     ),
     "paper": Profile(
         "paper",

@@ -63,6 +63,11 @@ def test_no_claim_rests_on_a_query_attack_that_was_not_run(ours):
         "prefix pwws: fusion's ASR_D is below dynamic attention's",
         "prefix: dropout's ASR_Q is below dynamic attention's",
     }
+    before = claimed()
+    ours.loc[("prefix", "pwws", "dynamic attention"), ["ASR_D", "ASR_Q", "Query"]] = None
+    assert before - claimed() == {
+        f"prefix pwws: dynamic attention {words}" for words in ("lowers ASR_D", "lowers ASR_Q", "raises Query")
+    }
 
 
 def test_verdicts_are_counted_over_attacks_for_each_victim():
@@ -84,7 +89,7 @@ def test_verdicts_are_counted_over_attacks_for_each_victim():
 
 def test_tunings_are_compared_on_amazon_with_the_profiles_models_alone():
     book = Profile.named("book")
-    assert set(book.tunings("amazon")) == set(threats.paper_rows("table_iv").index.unique(0))
+    assert set(book.tunings("amazon")) == set(threats.paper_rows("amazon").index.unique(0))
     assert book.tunings("enron") == book.tunings("amazon", "my/model") == ("fine",)
 
 

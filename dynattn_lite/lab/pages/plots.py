@@ -33,6 +33,7 @@ COLOURS = {
     "latent noise": "#F0E442",
     "vote": "#222222",
     "undefended": "#999999",
+    "plain": "#999999",
     "believes": "#009E73",
     "averages 4": "#D55E00",
     "averages 16": "#222222",

@@ -38,7 +38,7 @@ def claims(ref: str, ours: pd.DataFrame, theirs: pd.DataFrame) -> list[Claim]:
     for (words, measure, *pair), cell in product(_CLAIMS, cells):
         if all(pd.notna(ours[measure][*cell, name]) for name in pair):
             found.append(_signed(ref, " ".join(cell), words, *both(cell, measure, *pair)))
-    for cell in cells:
+    for cell in (each for each in cells if pd.notna(ours["ASR_Q"][*each, "dynamic attention"])):
         paper, measured = both(cell, "ASR_Q", "dynamic attention", "none")
         if paper <= -_LEAST_CLAIMED_FALL:
             found.append(Claim(ref, f"{' '.join(cell)}: dynamic attention lowers ASR_Q", paper, measured))
