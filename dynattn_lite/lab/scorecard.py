@@ -45,6 +45,11 @@ def paper_table(name: str) -> pd.DataFrame:
     return pd.read_csv(paths.bundled("data", "paper", f"{name}.csv"))
 
 
+def with_larger(rows: pd.DataFrame, tuning: str = "tuning") -> pd.DataFrame:
+    """The paper's rows, with the fine-tuned ones again as ``larger``: two of our BERTs stand in for its one."""
+    return pd.concat([rows, rows[rows[tuning] == "fine"].assign(**{tuning: "larger"})], ignore_index=True)
+
+
 def save(claims: Iterable[Claim], path: Path) -> None:
     rows = [(c.ref, c.claim, c.paper, c.ours.value, c.ours.low, c.ours.high, c.ours.n, c.verdict) for c in claims]
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -11,21 +11,18 @@ import pandas as pd
 from ... import metrics
 from ...experiments import Attack, Experiment, Predict, Replay
 from ...keys import check_name
-from ...scorecard import paper_table
+from ...scorecard import paper_table, with_larger
 from ...victims.service import Defence
 
 
 def paper_rows(name: str) -> pd.DataFrame:
-    """The rows of ``table_iv`` or ``table_v``, or else those of a corpus, by tuning.
-
-    A corpus has its fine-tuned rows twice, because both of our fine-tuned BERTs stand in for the paper's one.
-    """
+    """The rows of ``table_iv`` or ``table_v``, or else those of a corpus, by tuning and `with_larger`."""
     source, victim = ("table_iv", "tuning") if name in ("table_iv", "amazon") else ("table_v", "data")
     rows = paper_table(source)
     if name != source:
         if victim == "data":
             rows = rows[rows["data"] == name].assign(data="fine")
-        rows = pd.concat([rows, rows[rows[victim] == "fine"].assign(**{victim: "larger"})])
+        rows = with_larger(rows, victim)
     return rows.set_index([victim, "attack", "defence"]).sort_index()
 
 
