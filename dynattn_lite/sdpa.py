@@ -107,7 +107,8 @@ class Attention:
 
     def _maps(self, layer: Layer, rows: slice, span: slice) -> tuple[Tensor, Tensor]:
         """A piece of the map, and its logits. They share memory unless the logits are still needed."""
-        logits = (part(self.query, rows, ALL, span) * self.factor) @ part(self.key, rows).mT
+        key = part(self.key, rows).contiguous()  # or else the product makes a slower, transposing copy
+        logits = (part(self.query, rows, ALL, span) * self.factor) @ key.mT
         # A finite floor keeps a row with no visible key from turning into NaN, in float16 too.
         floor = torch.finfo(logits.dtype).min / 2
         mask = self._mask(rows, span)
