@@ -35,7 +35,7 @@ CHANGES = {
     "attacks": ("a2t", '"name": "a2t"'),
     "unseen": ("a2t", '"name": "a2t"'),
     "chosen_against": ("a2t", '"name": "a2t"'),
-    "layers": (3, '"layers": 3'),
+    "layers": (5, '"layers": 5'),
     "copies": (3, '"copies": 3'),
     "tasks": ("summary", '"task": "summarize: "'),
     "keep": (0.05, '"keep": 0.05'),
