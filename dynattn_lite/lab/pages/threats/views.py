@@ -22,6 +22,7 @@ _PANELS = {
     "ASR_Q": "query attack (lower is safer)",
     "ACC under attack": "after the query attack (higher is safer)",
 }
+_BARS_IN_HALF_A_PAGE = 20
 _OTHER_MODELS = {"gpt": "With GPT-2", "larger": "With the larger BERT"}
 
 
@@ -43,7 +44,8 @@ def _panels(
     groups: Sequence[str],
     defences: Sequence[str],
 ) -> None:
-    _, axes = plt.subplots(2, 2, figsize=(8, 5.6))
+    side_by_side = len(groups) * len(defences) <= _BARS_IN_HALF_A_PAGE
+    _, axes = plt.subplots(2, 2, figsize=(8, 5.6)) if side_by_side else plt.subplots(4, figsize=(8, 8.6))
     for ax, measure in zip(axes.flat, measures, strict=True):
         paper = theirs[measure].unstack() if theirs is not None and measure in theirs else None
         block = ours[measure].unstack().loc[list(groups), list(defences)]
