@@ -221,7 +221,7 @@ PROFILES = {
         adversarial_share=0.5,
         harder=HarderSize(200, 800),
         amazon_tunings=("fine", "larger", "prefix", "prompt", "gpt"),
-        unqueried=tuple(("larger", each) for each in ("dynamic attention", "tuned", "dropout", "fusion")),
+        unqueried=(("larger", "fusion"),),
     ),
     "paper": Profile(
         "paper",
