@@ -221,7 +221,6 @@ PROFILES = {
         adversarial_share=0.5,
         harder=HarderSize(200, 800),
         amazon_tunings=("fine", "larger", "prefix", "prompt", "gpt"),
-        unqueried=(("larger", "fusion"),),
     ),
     "paper": Profile(
         "paper",
