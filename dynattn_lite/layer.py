@@ -11,6 +11,7 @@ from torch.nn.functional import pad
 
 from . import rectify
 from .defences import DynamicAttention, ProTransformer
+from .products import product
 from .robust import robust_mean
 from .tokens import Positions
 
@@ -104,7 +105,7 @@ class Layer:
             recording.candidates.append(self._candidates(scores))
 
     def mix(self, maps: Tensor, values: Tensor) -> Tensor:
-        return maps @ values if self.robust is None else robust_mean(maps, values, self.robust)
+        return product(maps, values) if self.robust is None else robust_mean(maps, values, self.robust)
 
     def edit(self, maps: Tensor, logits: Tensor) -> Tensor:
         """A', for a model that builds its maps itself."""

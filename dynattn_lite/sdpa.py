@@ -8,7 +8,6 @@ then runs on the scaled values.
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cache
 from typing import Any
 
 import torch
@@ -19,6 +18,7 @@ from . import rectify
 from .draws import dropout_factors
 from .dropout import Dropper
 from .layer import ALL, Layer, part
+from .products import is_native, product
 
 # Map entries held at once. A CPU wants them in its cache; a GPU wants few, large kernels.
 CPU_BUDGET = 2**22
@@ -56,7 +56,7 @@ class Attention:
     def run(self, layer: Layer, dropper: Dropper | None) -> Tensor:
         texts, heads, queries, keys = self.shape
         on_cpu = self.query.is_cpu
-        if on_cpu and self.query.dtype.itemsize == 2 and not _is_native(self.query.dtype):
+        if on_cpu and self.query.dtype.itemsize == 2 and not is_native(self.query.dtype):
             wide = {name: getattr(self, name).float() for name in ("query", "key", "value")}
             if self.attn_mask is not None and self.attn_mask.is_floating_point():
                 wide["attn_mask"] = self.attn_mask.float()
@@ -107,8 +107,10 @@ class Attention:
 
     def _maps(self, layer: Layer, rows: slice, span: slice) -> tuple[Tensor, Tensor]:
         """A piece of the map, and its logits. They share memory unless the logits are still needed."""
-        key = part(self.key, rows).contiguous()  # or else the product makes a slower, transposing copy
-        logits = (part(self.query, rows, ALL, span) * self.factor) @ key.mT
+        key = part(self.key, rows)
+        if len(key) > 1 or key.dtype.itemsize == 2:
+            key = key.contiguous()  # or else the product makes a slower, transposing copy
+        logits = product(part(self.query, rows, ALL, span) * self.factor, key.mT)
         # A finite floor keeps a row with no visible key from turning into NaN, in float16 too.
         floor = torch.finfo(logits.dtype).min / 2
         mask = self._mask(rows, span)
@@ -139,12 +141,3 @@ class Attention:
 
 def _pieces(size: int, step: int) -> list[slice]:
     return [ALL] if step >= size else [slice(start, start + step) for start in range(0, size, step)]
-
-
-@cache
-def _is_native(half: torch.dtype) -> bool:
-    """Where the CPU has no instructions for it, a half-precision product is far slower than a float32 one."""
-    if not torch.backends.mkldnn.is_available():
-        return False
-    kernels = torch.ops.mkldnn
-    return bool(kernels._is_mkldnn_bf16_supported() if half == torch.bfloat16 else kernels._is_mkldnn_fp16_supported())
