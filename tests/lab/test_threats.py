@@ -36,8 +36,10 @@ def test_a_mean_over_attacks_counts_each_text_once_and_needs_every_attack(ours):
 
 
 def test_findings_say_nothing_of_an_attack_that_was_not_run(ours):
+    ours.loc[("prefix", "pwws", "dropout"), "ASR_Q"] = tenths(2)
     paper, tuned, dropout = threats.findings(ours, "prefix", DynamicAttention()).splitlines()[2:]
-    assert "query attack by +10.0 points" in paper and "query attack by +30.0 points" in dropout
+    assert "and accuracy by +10.0 points" in paper and "and accuracy by +30.0 points" in dropout
+    assert "ASR_Q by +10.0 points" in paper and "ASR_Q by +10.0 points" in dropout
     assert "40.0%" in tuned and "query" not in tuned
 
 
@@ -114,6 +116,17 @@ def test_a_comparison_is_worded_in_the_papers_direction(ours):
         "fine: dropout's ASR_Q is below dynamic attention's",
         "prompt: dropout's ASR_Q is above dynamic attention's",
     ]
+
+
+def test_a_victims_figure_shows_what_each_defence_costs_with_no_attack(ours):
+    ours["ASR_D"], ours["ACC"] = ours["ASR_Q"], [tenths(count) for count in (9, 5, 8, 7, 4)] * 4
+    threats.draw(ours, threats.paper_rows("amazon"), "fine")
+    ax = plt.gcf().axes[-1]
+    plt.close()
+    assert [each.get_text() for each in ax.get_xticklabels()] == ["clean", "textfooler", "pwws"]
+    assert [group[0].get_height() for group in ax.containers] == pytest.approx([0.9, 0.5, 0.8, 0.7, 0.4])
+    assert [bar.get_height() for bar in ax.containers[1]] == pytest.approx([0.5, 0.1, 0.3])
+    assert ax.lines[0].get_ydata()[0] == pytest.approx(0.93)  # the paper's undefended model
 
 
 def test_a_missing_bar_cannot_pass_for_zero():
