@@ -54,6 +54,9 @@ questions:
     words: trained defences
   - statement: Its answers are steadier than dropout's
     refs: [Table VI, Table XI]
+    words: dropout's
+  - statement: Clean texts get steady answers, and narrow attacks fail most
+    refs: [Table VI, Table XI]
   - statement: Adversarial texts mislead attention, and are fragile
     refs: [Table I, Table II, Table III]
   - statement: It disarms backdoors
