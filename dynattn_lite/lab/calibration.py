@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from numbers import Real
-from typing import Any, NamedTuple, overload
+from typing import Any, Literal, NamedTuple, overload
 
 import pandas as pd
 
@@ -30,11 +30,15 @@ from .victims import Victim
 LADDERS = [[DynamicAttention(beta, m) for beta in (0.8, 0.6, 0.4, 0.2, 0)] for m in ((0.1, 0.2), (0.2, 0.4))]
 LAST_RESORT = DynamicAttention(0.9, (0.1, 0.2))
 COUNTS = (1, 2, 3, 5, 10, 20)  # the ladder of known words
+# A list draws nothing, and a fixed m keeps it so: a pair then leaves no lucky draw to resubmit for.
+BESIDE_A_LIST = [DynamicAttention(beta, (0.3, 0.3)) for beta in (0.8, 0.6, 0.4, 0.2, 0)]
+PAIRED_LISTS = 2  # the gentlest: a harsher list leaves little of the limit for attention
 ATTACK = Recipe("textfooler", "wordnet")
 ATTACKED_TEXTS, ATTACKED_WORDS = 60, 40  # an attack's cost grows with the square of a text's length
 LEAST_SUCCESSES = 10
 
-Setting = DynamicAttention | KnownWords
+Single = DynamicAttention | KnownWords
+Setting = Single | tuple[Single, ...]
 Run = Callable[[Mapping[Any, Experiment]], Mapping[Any, pd.DataFrame]]
 
 
@@ -71,7 +75,20 @@ def calibrate(
     *,
     seed: int = ...,
     training_texts: Iterable[str] | None,
+    combine: Literal[False] = ...,
 ) -> DynamicAttention | KnownWords: ...
+@overload
+def calibrate(
+    model: Any,
+    tokenizer: Any,
+    texts: Iterable[str],
+    labels: Iterable[Any],
+    max_drop: float = ...,
+    *,
+    seed: int = ...,
+    training_texts: Iterable[str],
+    combine: Literal[True],
+) -> tuple[DynamicAttention | KnownWords, ...]: ...
 def calibrate(
     model: Any,
     tokenizer: Any,
@@ -81,7 +98,8 @@ def calibrate(
     *,
     seed: int = 0,
     training_texts: Iterable[str] | None = None,
-) -> DynamicAttention | KnownWords:
+    combine: bool = False,
+) -> DynamicAttention | KnownWords | tuple[DynamicAttention | KnownWords, ...]:
     """The strongest defence found that costs at most `max_drop` of clean accuracy on these texts.
 
     Args:
@@ -92,6 +110,8 @@ def calibrate(
         max_drop: The share of accuracy that may be lost: 0.01 is one point.
         seed: Chooses the draws, and the texts to attack.
         training_texts: What the model was fine-tuned on. Given these, `KnownWords` is tried too, and may be returned.
+        combine: Also try known words and dynamic attention together, which needs `training_texts`. The result
+            is then a tuple of one defence or two, for ``defend(model, *defences)``.
 
     Returns:
         A defence for `defend`. ``dataclasses.asdict`` turns it into JSON's types, and its class
@@ -105,13 +125,18 @@ def calibrate(
     """
     check_max_drop(max_drop)
     check_count("seed", seed, least=0)
+    if combine and training_texts is None:
+        raise ValueError("combine=True needs training_texts, to make the list of known words from")
     classes = [model.config.id2label[index] for index in range(model.config.num_labels)]
     data = OwnData.of(shuffled(_labelled(texts, labels, classes), seed), classes, "validation")
     ladders: list[Sequence[Setting]] = [*LADDERS]
     if training_texts is not None:
-        ladders.append(_known_words(training_texts, data))
+        lists = _known_words(training_texts, data)
+        ladders.append(lists)
+        if combine:
+            ladders += [[(known, attention) for attention in BESIDE_A_LIST] for known in lists[:PAIRED_LISTS]]
     for ladder in ladders:
-        defend(model, ladder[0], tokenizer=tokenizer).remove()  # a model that cannot be defended fails now
+        defend(model, *_parts(ladder[0]), tokenizer=tokenizer).remove()  # a model that cannot be defended fails now
     if not data.rows:
         raise ValueError("every text is repeated with labels that contradict each other")
     padding, modes = model.config.pad_token_id, {module: module.training for module in model.modules()}
@@ -129,8 +154,8 @@ def calibrate(
         )
     if found.doubts:
         warnings.warn(f"too few texts to tell: {'; '.join(found.doubts)}", TooFewTextsWarning, stacklevel=2)
-    best: DynamicAttention | KnownWords = found.best.setting
-    return best
+    best: Setting = found.best.setting
+    return _parts(best) if combine else best
 
 
 def search(
@@ -161,10 +186,11 @@ def search(
 
 def trial_plan(victim: Victim, data: OwnData, setting: Setting, seed: int) -> dict[str, Experiment]:
     attack = Attack(victim, data.shortened(ATTACKED_WORDS), ATTACK, n=min(ATTACKED_TEXTS, len(data.rows)), seed=seed)
-    clean, adversarial = (2, 4) if is_random([setting]) else (1, 1)
+    defences = _parts(setting)
+    clean, adversarial = (2, 4) if is_random(defences) else (1, 1)
     return {
-        "clean": Predict(victim, data, (setting,), n=len(data.rows), draws=clean, seed=seed),
-        "adversarial": Replay(attack, (setting,), draws=adversarial, successes_only=True),
+        "clean": Predict(victim, data, defences, n=len(data.rows), draws=clean, seed=seed),
+        "adversarial": Replay(attack, defences, draws=adversarial, successes_only=True),
     }
 
 
@@ -180,6 +206,10 @@ def texts_needed(max_drop: float) -> int:
 
 def in_points(share: float) -> str:
     return f"{100 * share:g} point{'' if share == 0.01 else 's'}"
+
+
+def _parts(setting: Setting) -> tuple[Single, ...]:
+    return setting if isinstance(setting, tuple) else (setting,)
 
 
 def _known_words(training_texts: Iterable[str], data: OwnData) -> list[KnownWords]:

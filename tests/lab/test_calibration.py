@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 import torch
 
+import dynattn_lite
 from dynattn_lite import DefensiveDropout, DynamicAttention, KnownWords, defend
 from dynattn_lite.lab import Attack, Data, Predict, Replay, TooFewTextsWarning, Victim, calibrate, calibration, checks
 from dynattn_lite.lab import load_victim as load
@@ -77,6 +78,53 @@ def test_with_training_texts_known_words_can_win(victim, sample, monkeypatch):
     assert KnownWords(**json.loads(json.dumps(asdict(defence)))) == defence
     # The texts to calibrate on were among those given, and must not have been counted.
     assert defence in [KnownWords.from_texts(training, count) for count in calibration.COUNTS]
+
+
+@pytest.mark.filterwarnings("ignore::dynattn_lite.lab.TooFewTextsWarning")
+@pytest.mark.parametrize(("pair_loses", "kinds"), [(0, [KnownWords, DynamicAttention]), (9, [KnownWords])])
+def test_a_pair_wins_only_if_it_is_affordable(victim, monkeypatch, pair_loses, kinds):
+    def answer(experiment):
+        """Each defence stops texts, a list more than attention, and a lower beta more than a higher."""
+        stopped = sum(20 if isinstance(each, KnownWords) else 10 * (1 - each.beta) for each in experiment.defence)
+        lost = pair_loses * (len(experiment.defence) == 2)
+        wrong = 40 - stopped if isinstance(experiment, Replay) else lost
+        frame = pd.DataFrame({"text": range(experiment.n), "label": 0, "outcome": "success"})
+        return frame.assign(predicted=[[int(i < wrong)] for i in range(experiment.n)])
+
+    monkeypatch.setattr(InMemory, "run", lambda _, plan: {key: answer(each) for key, each in plan.items()})
+    texts = [row.text for row in DATA.rows]
+    found = calibrate(*load(victim), texts, [0] * 300, training_texts=["a good film"], combine=True)
+    assert [type(each) for each in found] == kinds
+    assert all(each == DynamicAttention(0, (0.3, 0.3)) for each in found[1:])
+
+
+@pytest.mark.filterwarnings("ignore::dynattn_lite.lab.TooFewTextsWarning")
+def test_a_pair_is_measured_as_defend_applies_it_and_survives_json(victim, sample, monkeypatch):
+    searches, search = [], calibration.search
+    monkeypatch.setattr(calibration, "search", lambda *given: searches.append(search(*given)) or searches[0])
+    monkeypatch.setattr(calibration, "LADDERS", [])
+    monkeypatch.setattr(calibration, "COUNTS", (1,))
+    monkeypatch.setattr(calibration, "BESIDE_A_LIST", [DynamicAttention(0, (0.6, 0.6))])
+    model, tokenizer = load(victim)
+    texts, labels = zip(*sample.texts(40), strict=True)
+    training = [text for text, _ in victim.data.texts()]
+    found = calibrate(model, tokenizer, texts, labels, max_drop=0.9, training_texts=training, combine=True)
+
+    def accuracy():
+        logits = model.eval()(**tokenizer(list(texts), padding=True, return_tensors="pt")).logits
+        return (logits.argmax(-1) == torch.tensor(labels)).float().mean().item()
+
+    (alone, pair), before = searches[0].trials, accuracy()
+    assert pair.change.value != alone.change.value
+    with defend(model, *pair.setting, tokenizer=tokenizer):
+        assert accuracy() - before == pytest.approx(pair.change.value, abs=1e-6)
+    stored = json.dumps({type(each).__name__: asdict(each) for each in found})
+    assert tuple(getattr(dynattn_lite, kind)(**each) for kind, each in json.loads(stored).items()) == found
+
+
+def test_combining_needs_training_texts(victim):
+    with pytest.raises(ValueError, match="combine=True needs training_texts"):
+        calibrate(*load(victim), ["a film"], [0], combine=True)
 
 
 @pytest.mark.parametrize(
