@@ -63,7 +63,14 @@ class Calibration(NamedTuple):
 
 @overload
 def calibrate(
-    model: Any, tokenizer: Any, texts: Iterable[str], labels: Iterable[Any], max_drop: float = ..., *, seed: int = ...
+    model: Any,
+    tokenizer: Any,
+    texts: Iterable[str],
+    labels: Iterable[Any],
+    max_drop: float = ...,
+    *,
+    seed: int = ...,
+    combine: Literal[False] = ...,
 ) -> DynamicAttention: ...
 @overload
 def calibrate(
@@ -114,8 +121,8 @@ def calibrate(
             is then a tuple of one defence or two, for ``defend(model, *defences)``.
 
     Returns:
-        A defence for `defend`. ``dataclasses.asdict`` turns it into JSON's types, and its class
-        turns those back, as in ``DynamicAttention(**stored)``.
+        A defence for `defend`, or with `combine` a tuple of them. ``dataclasses.asdict`` turns a defence into
+        JSON's types, and its class turns those back, as in ``DynamicAttention(**stored)``.
 
     Raises:
         ValueError: Even the gentlest setting costs more than `max_drop`.
@@ -170,8 +177,10 @@ def search(
         fooled = metrics.transfer_success(records["adversarial"])
         return Trial(setting, change, fooled, change.value >= -max_drop - 1e-9)
 
-    trials = []
+    trials: list[Trial] = []
     for ladder in ladders:
+        if isinstance(ladder[0], tuple) and ladder[0][0] not in [each.setting for each in trials if each.affordable]:
+            continue  # a pair is the next rung after its first defence alone
         for setting in ladder:
             trials.append(attempt(setting))
             if not trials[-1].affordable:

@@ -80,22 +80,29 @@ def test_with_training_texts_known_words_can_win(victim, sample, monkeypatch):
     assert defence in [KnownWords.from_texts(training, count) for count in calibration.COUNTS]
 
 
-@pytest.mark.filterwarnings("ignore::dynattn_lite.lab.TooFewTextsWarning")
-@pytest.mark.parametrize(("pair_loses", "kinds"), [(0, [KnownWords, DynamicAttention]), (9, [KnownWords])])
-def test_a_pair_wins_only_if_it_is_affordable(victim, monkeypatch, pair_loses, kinds):
+@pytest.mark.parametrize(
+    ("costly", "words", "attention"),
+    [
+        (lambda defences: False, ("good", "plot"), DynamicAttention(0, (0.3, 0.3))),  # count 3 is never paired
+        (lambda defences: len(defences) == 2, ("good",), None),
+        (lambda defences: len(defences) == 1 and isinstance(defences[0], KnownWords), None, DynamicAttention()),
+    ],
+    ids=["all are affordable", "pairs cost too much", "lists do, and their pairs pass on luck"],
+)
+def test_a_pair_wins_only_if_it_and_its_list_are_affordable(victim, monkeypatch, costly, words, attention):
+    def stops(defence):
+        return 20 - len(defence.words) if isinstance(defence, KnownWords) else 10 * (1 - defence.beta)
+
     def answer(experiment):
-        """Each defence stops texts, a list more than attention, and a lower beta more than a higher."""
-        stopped = sum(20 if isinstance(each, KnownWords) else 10 * (1 - each.beta) for each in experiment.defence)
-        lost = pair_loses * (len(experiment.defence) == 2)
-        wrong = 40 - stopped if isinstance(experiment, Replay) else lost
+        defences = experiment.defence
+        wrong = 40 - sum(map(stops, defences)) if isinstance(experiment, Replay) else 9 * costly(defences)
         frame = pd.DataFrame({"text": range(experiment.n), "label": 0, "outcome": "success"})
         return frame.assign(predicted=[[int(i < wrong)] for i in range(experiment.n)])
 
     monkeypatch.setattr(InMemory, "run", lambda _, plan: {key: answer(each) for key, each in plan.items()})
-    texts = [row.text for row in DATA.rows]
-    found = calibrate(*load(victim), texts, [0] * 300, training_texts=["a good film"], combine=True)
-    assert [type(each) for each in found] == kinds
-    assert all(each == DynamicAttention(0, (0.3, 0.3)) for each in found[1:])
+    texts, training = [row.text for row in DATA.rows], ["good good film", "good plot, good plot"]
+    found = calibrate(*load(victim), texts, [0] * 300, training_texts=training, combine=True)
+    assert found == tuple(filter(None, [words and KnownWords(words), attention]))
 
 
 @pytest.mark.filterwarnings("ignore::dynattn_lite.lab.TooFewTextsWarning")
@@ -108,7 +115,7 @@ def test_a_pair_is_measured_as_defend_applies_it_and_survives_json(victim, sampl
     model, tokenizer = load(victim)
     texts, labels = zip(*sample.texts(40), strict=True)
     training = [text for text, _ in victim.data.texts()]
-    found = calibrate(model, tokenizer, texts, labels, max_drop=0.9, training_texts=training, combine=True)
+    calibrate(model, tokenizer, texts, labels, max_drop=0.9, training_texts=training, combine=True)
 
     def accuracy():
         logits = model.eval()(**tokenizer(list(texts), padding=True, return_tensors="pt")).logits
@@ -118,8 +125,8 @@ def test_a_pair_is_measured_as_defend_applies_it_and_survives_json(victim, sampl
     assert pair.change.value != alone.change.value
     with defend(model, *pair.setting, tokenizer=tokenizer):
         assert accuracy() - before == pytest.approx(pair.change.value, abs=1e-6)
-    stored = json.dumps({type(each).__name__: asdict(each) for each in found})
-    assert tuple(getattr(dynattn_lite, kind)(**each) for kind, each in json.loads(stored).items()) == found
+    stored = json.dumps({type(each).__name__: asdict(each) for each in pair.setting})
+    assert tuple(getattr(dynattn_lite, kind)(**each) for kind, each in json.loads(stored).items()) == pair.setting
 
 
 def test_combining_needs_training_texts(victim):
