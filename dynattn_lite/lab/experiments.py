@@ -158,7 +158,7 @@ class Attack(Experiment):
 
     @property
     def counts_words(self) -> bool:
-        return bool(self.recipe.common) or super().counts_words
+        return self.recipe.counts_words or super().counts_words
 
     def measure_one(self, service: Service, case: Case, truth: Any, lexicon: Path | None) -> Record:
         from .attacks.engine.search import search

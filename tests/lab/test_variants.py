@@ -12,9 +12,10 @@ import torch
 from dynattn_lite import DefensiveDropout, DynamicAttention, KnownWords, defend, record_attention
 from dynattn_lite.lab import Attack, Data, Predict, Recipe, Replay, Victim, apply_edits, load_victim, metrics
 from dynattn_lite.lab.contest import Contest, chosen
+from dynattn_lite.lab.data import lexicons
 from dynattn_lite.lab.variants import HideRare, Keyed, LatentNoise, RandomTokens, RareAndAttended, Vote, is_random
 from dynattn_lite.lab.victims import train
-from dynattn_lite.lab.victims.hardening import Practice
+from dynattn_lite.lab.victims.hardening import AdversarialTraining, Practice
 from dynattn_lite.lab.victims.service import Service
 from dynattn_lite.words import WordList, words_in
 
@@ -117,6 +118,7 @@ def test_rare_words_need_training_texts(small_bert, sample):
     for make in (
         lambda v: Predict(v, sample, HideRare(2), n=1),
         lambda v: Attack(v, sample, Recipe("pwws", common=2), n=1),
+        lambda v: Attack(v, sample, Recipe("pwws", erase=True), n=1),
     ):
         with pytest.raises(ValueError, match="training texts"):
             make(Victim(small_bert))
@@ -154,6 +156,37 @@ def test_an_attacker_can_keep_to_common_words(victim, sample, lab):
         pairs = [(text, apply_edits(text, each)) for (text, _), each in zip(sample.texts(8), edits, strict=True)]
         least[common] = min(counts[word] for old, new in pairs for word in set(words_in(new)) - set(words_in(old)))
     assert least[0] < 5 <= least[5]
+
+
+@pytest.mark.parametrize(
+    ("word", "stretched"),
+    [("Good", ["Goodd"]), ("so", ["soooo"]), ("don't", ["don'tt"]), ("good-", ["goodd-"]), ("--", []), ("好", [])],
+)
+def test_a_word_is_stretched_until_it_is_unknown(word, stretched):
+    from dynattn_lite.lab.attacks.engine.swaps import Stretch
+
+    assert Stretch(["good", "so", "soo", "sooo", "don", "t", "好"])._get_replacement_words(word) == stretched
+
+
+def test_an_eraser_only_stretches_words_off_the_list(victim, sample, lab):
+    known = {word for text, _ in victim.data.texts() for word in words_in(text)}
+    records = lab.run(Attack(victim, sample, Recipe("pwws", erase=True), HideRare(1), n=8))
+    changed = []
+    for (text, _), edits in zip(sample.texts(8), records.edits, strict=True):
+        pairs = zip(words_in(text), words_in(apply_edits(text, edits)), strict=True)
+        changed += (its := [(old, new) for old, new in pairs if old != new])
+        assert len(its) == len(edits) <= len(words_in(text)) / 5
+    assert all(new not in known and new.rstrip(old[-1]) == old.rstrip(old[-1]) for old, new in changed)
+    assert lexicons.stopwords() & {old for old, _ in changed}
+
+
+def test_an_eraser_refuses_what_it_cannot_do():
+    with pytest.raises(ValueError, match="choose one"):
+        Recipe("pwws", erase=True, common=2)
+    with pytest.raises(TypeError, match="True or False"):
+        Recipe("pwws", erase="no")
+    with pytest.raises(ValueError, match="leave out common and erase"):
+        AdversarialTraining(Recipe("pwws", erase=True))
 
 
 def test_a_confirming_attacker_is_not_fooled_by_one_lucky_draw():

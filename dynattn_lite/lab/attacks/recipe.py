@@ -39,6 +39,8 @@ class Recipe:
             their mean meets the goal too. Every one counts as a query.
         common: Swap in only words that the victim's training texts hold at least so often, to get past a
             defence that distrusts rare ones.
+        erase: Keep the recipe's search, but in place of its swaps and constraints, repeat a word's last letter
+            until the victim's training texts do not hold it. A defence that hides unknown words then hides that one.
     """
 
     name: str
@@ -52,6 +54,7 @@ class Recipe:
     threshold: float | None = None
     confirm: int = 0
     common: int = 0
+    erase: bool = False
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "name", str(self.name).lower())
@@ -66,6 +69,10 @@ class Recipe:
         check_count("draws", self.draws)
         check_count("confirm", self.confirm, least=0)
         check_count("common", self.common, least=0)
+        if not isinstance(self.erase, bool):
+            raise TypeError(f"erase must be True or False, not {self.erase!r}")
+        if self.erase and self.common:
+            raise ValueError("erase makes words unknown and common keeps to known ones: choose one")
         if self.confirm and self.max_queries is not None:
             raise ValueError("confirm cannot be combined with max_queries: apply a budget to the records instead")
         if self.max_queries is not None:
@@ -73,6 +80,11 @@ class Recipe:
         for name in ("max_changed", "confidence"):
             object.__setattr__(self, name, float(getattr(self, name)))
         self._check_adaptive()
+
+    @property
+    def counts_words(self) -> bool:
+        """Whether the attacker knows which words the victim's training texts hold."""
+        return bool(self.common) or self.erase
 
     def _check_adaptive(self) -> None:
         if self.adaptive is None:

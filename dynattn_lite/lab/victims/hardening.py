@@ -32,8 +32,8 @@ class AdversarialTraining:
     def __post_init__(self) -> None:
         if not isinstance(self.recipe, Recipe):
             raise TypeError(f"recipe must be a Recipe, not {self.recipe!r}")
-        if self.recipe.common:
-            raise ValueError("adversarial training cannot keep to common words: leave the recipe's common at 0")
+        if self.recipe.counts_words:
+            raise ValueError("adversarial training cannot tell common words from rare ones: leave out common and erase")
         if not 0 < self.share <= 1:
             raise ValueError(f"share must be above 0 and at most 1, not {self.share!r}")
         object.__setattr__(self, "share", float(self.share))  # 1 and 1.0 must name one victim

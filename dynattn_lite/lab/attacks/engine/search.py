@@ -10,6 +10,7 @@ from typing import Any
 
 import textattack
 from textattack import attack_recipes, transformations
+from textattack.constraints.pre_transformation import RepeatModification
 from textattack.goal_function_results import GoalFunctionResultStatus
 from textattack.shared import AttackedText
 
@@ -54,6 +55,8 @@ def build(recipe: Recipe, client: Client, words: int, lexicon: Path | None) -> A
     wrapper = TextAttackWrapper.of(client)
     local = _local_parts(recipe, client, lexicon)
     checks, transformation, method = _published_parts(recipe.name, wrapper, local)
+    if recipe.erase:  # a reader still sees the same word, so even a stop word may change
+        checks, transformation = [RepeatModification()], swaps.Stretch(client.service.common_words(1))
     checks.append(constraints.WordBudget(words, recipe.max_changed))
     if recipe.common:  # first, because it is the cheapest
         checks.insert(0, constraints.CommonWords(client.service.common_words(recipe.common)))

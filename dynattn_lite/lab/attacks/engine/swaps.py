@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
@@ -14,10 +15,12 @@ from textattack.shared.utils import is_one_word
 from textattack.transformations import WordSwap, WordSwapHomoglyphSwap
 from textattack.transformations.word_swaps.word_swap_embedding import recover_word_case
 
+from ....words import words_in
 from ...data import lexicons
 from ...keys import seed_from
 
 _NEIGHBOURS = 8  # as in the published lists
+_MOST_REPEATS = 8
 _numpy_state = threading.Lock()
 
 
@@ -65,6 +68,19 @@ class SeededTypo(WordSwap):
                 return list(self.typo._get_replacement_words(word))
             finally:
                 np.random.set_state(state)
+
+
+class Stretch(WordSwap):
+    """Repeats a word's last letter, as few times as will take it off a list."""
+
+    def __init__(self, known: Iterable[str]) -> None:
+        super().__init__()
+        self.known = frozenset(known)
+
+    def _get_replacement_words(self, word: str) -> list[str]:
+        end = max((place + 1 for place, each in enumerate(word) if each.isalnum()), default=0)
+        longer = (word[:end] + word[end - 1 : end] * repeats + word[end:] for repeats in range(1, _MOST_REPEATS + 1))
+        return [each for each in longer if not self.known.issuperset(words_in(each))][:1]
 
 
 def download_neighbours(distance: float) -> dict[str, list[str]]:
