@@ -118,7 +118,8 @@ class ProTransformer:
 class KnownWords:
     """Attend to known words alone: every other word's tokens are blanked, and masked in all layers.
 
-    Punctuation stays, unless the tokenizer reads it as its unknown token. It draws nothing.
+    Punctuation stays, unless the tokenizer reads it as its unknown token. It draws nothing. An attacker who knows
+    of it can hide any word from the model by misspelling it.
 
     Args:
         words: The known words. Case and accents are ignored, and ``don't`` counts as ``don`` and ``t``.
