@@ -10,6 +10,7 @@ from functools import cache
 import torch
 
 from .. import hardware
+from ..attacks import Recipe
 from ..data import Text
 from ..experiments import Attack, Experiment
 from ..victims import Victim
@@ -17,6 +18,8 @@ from ..victims.hardening import AdversarialTraining, Bottleneck
 from ..victims.models import read_config
 
 _QUERIES_PER_WORD = {"pwws": 8, "textbugger": 2.5, "textfooler": 2, "a2t": 1}  # rounded means over the book's texts
+# PWWS tries every candidate of every word, so its cost follows the list of swaps. The others stop early.
+_PWWS_WITH = {"erase": 2.5, "misspell": 4, "unnoticed": 2, "common": 5}
 _TOKENS_PER_WORD = 1.3
 _WORTH_SAYING = 600  # seconds
 
@@ -53,7 +56,7 @@ def training(victim: Victim) -> float:
     if isinstance(victim.hardening, Bottleneck):
         words *= victim.hardening.steps
     elif isinstance(victim.hardening, AdversarialTraining):
-        queries = _QUERIES_PER_WORD[victim.hardening.recipe.name] * sum(length**2 for length in lengths)
+        queries = queries_per_word(victim.hardening.recipe) * sum(length**2 for length in lengths)
         words += (victim.epochs - 1) * victim.hardening.share * queries
     return words * _operations_per_word(victim.model)
 
@@ -68,8 +71,13 @@ def words_read(experiment: Experiment, text: Text) -> int:
     """About how many words the model reads to make one text's record."""
     length = len(text.text.split())
     if isinstance(experiment, Attack):
-        return round(length**2 * _QUERIES_PER_WORD[experiment.recipe.name] * experiment.recipe.draws)
+        return round(length**2 * queries_per_word(experiment.recipe) * experiment.recipe.draws)
     return length * getattr(experiment, "draws", 1)
+
+
+def queries_per_word(recipe: Recipe) -> float:
+    narrowed = [rate for option, rate in _PWWS_WITH.items() if recipe.name == "pwws" and getattr(recipe, option)]
+    return min(narrowed, default=_QUERIES_PER_WORD[recipe.name])
 
 
 @cache
