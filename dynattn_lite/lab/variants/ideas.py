@@ -38,7 +38,7 @@ class HideRare(LabDefence):
 
     def around(self, service: Service) -> Any:
         """Most of an attacker's candidates look alike once their rare words are hidden, so each look is run once."""
-        if any(is_random([each]) for each in service.defence):
+        if _draws(service):
             return nullcontext()
         words = WordList(service.tokenizer, service.common_words(self.count))
         specials = SpecialTokens.of(service.tokenizer)
@@ -99,9 +99,14 @@ class Proofread(LabDefence):
     @contextmanager
     def around(self, service: Service) -> Iterator[None]:
         """Many of an attacker's candidates read alike afterwards, so each reading is run once."""
-        draws = any(is_random([each]) for each in service.defence)
-        with service.rewriting(service.proofreader(self.odds)), nullcontext() if draws else _once_each(service, tuple):
+        shortcut = nullcontext() if _draws(service) else _once_each(service, tuple)
+        with service.rewriting(service.proofreader(self.odds)), shortcut:
             yield
+
+
+def _draws(service: Service) -> bool:
+    """Even under `Keyed`, whose draws follow the tokens: rows that look alike may then differ."""
+    return any(is_random([each]) for each in service.defence)
 
 
 def _once_each(service: Service, look_of: Callable[[list[int]], tuple[int, ...]]) -> Any:
