@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 
 import pandas as pd
 
@@ -13,8 +14,10 @@ from ..metrics import Estimate
 MOST_FOOLED = {"ASR_S": 0.3, "ASR_M": 0.4}
 LEAST_GAIN = 0.15
 
+Records = Mapping[tuple[str, ...], pd.DataFrame]
 
-def measures_of(records: Mapping[tuple[str, ...], pd.DataFrame]) -> dict[str, pd.DataFrame]:
+
+def measures_of(records: Records) -> dict[str, pd.DataFrame]:
     """From the records of `Contest.plan`, a table per measure, with a row per attacker and a column per defence.
 
     In the row *all of them*, a text is lost if any query attack breaks it, or any transferred text in ten tries.
@@ -42,6 +45,28 @@ def measures_of(records: Mapping[tuple[str, ...], pd.DataFrame]) -> dict[str, pd
         "ASR_M": again,
         "ACC under attack": left,
     }
+
+
+def gains(records: Records, name: str, apart: str) -> pd.Series:
+    """A defence's gain in accuracy over *none*: under each attacker, under all, and under all but the one `apart`."""
+    pair = {key: each for key, each in records.items() if key[1] in ("none", name)}
+    left = measures_of(pair)["ACC under attack"]
+    rest = {key: each for key, each in pair.items() if key[2:] != (apart,)}
+    left.loc[f"all but {apart}"] = measures_of(rest)["ACC under attack"].loc["all of them"]
+    return left[name] - left["none"]
+
+
+def verdicts(records: Records, name: str, apart: str) -> pd.DataFrame:
+    """A defence's ASR_S, ASR_M and `gains`, each beside its verdict."""
+    found, gain = measures_of(records), gains(records, name, apart)
+    judgements = {
+        **{measure: found[measure][name].map(partial(judged, most=most)) for measure, most in MOST_FOOLED.items()},
+        "gain": gain.map(partial(judged, least=LEAST_GAIN)),
+    }
+    columns = {}
+    for measure, each in judgements.items():
+        columns |= {f"{measure}, {each.iloc[0][0]}": each.str[1], f"{measure}: verdict": each.str[2]}
+    return pd.DataFrame(columns, gain.index)
 
 
 def judged(ours: Estimate, least: float | None = None, most: float | None = None) -> tuple[str, Estimate, str]:
