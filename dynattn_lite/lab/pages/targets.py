@@ -63,7 +63,7 @@ def verdicts(records: Records, name: str, apart: str) -> pd.DataFrame:
         **{measure: found[measure][name].map(partial(judged, most=most)) for measure, most in MOST_FOOLED.items()},
         "gain": gain.map(partial(judged, least=LEAST_GAIN)),
     }
-    columns = {}
+    columns: dict[str, pd.Series] = {}
     for measure, each in judgements.items():
         columns |= {f"{measure}, {each.iloc[0][0]}": each.str[1], f"{measure}: verdict": each.str[2]}
     return pd.DataFrame(columns, gain.index)
