@@ -1,4 +1,4 @@
-"""The time of one prediction under each defence, over the undefended one: MiniLM, float32, one CPU thread.
+"""The time of one prediction under each defence, over the undefended one: float32, one CPU thread.
 
 Each text is five of the sample's sentences, cut to 60 words, and is timed once under each. The proofreader's time
 includes its rewriting, and every time includes the tokenizer's.
@@ -17,16 +17,15 @@ from transformers import AutoModel, AutoTokenizer
 from dynattn_lite import DefensiveDropout, DynamicAttention, KnownWords, ProTransformer, defend
 from dynattn_lite.defences import Defence
 from dynattn_lite.lab import Data, Proofreader
-from dynattn_lite.lab.profiles import MINILM
+from dynattn_lite.lab.profiles import MINILM, Profile
 
 WARM_UP = 5
+MODELS = {"MiniLM": MINILM, "BERT-base": Profile.named("book").second_opinion}
 
 
 @torch.inference_mode()
-def main() -> None:
-    settings = options(__doc__, texts=60)
-    torch.set_num_threads(1)
-    model, tokenizer = AutoModel.from_pretrained(MINILM), AutoTokenizer.from_pretrained(MINILM)
+def ratios(checkpoint: str, texts: int) -> dict[str, str]:
+    model, tokenizer = AutoModel.from_pretrained(checkpoint), AutoTokenizer.from_pretrained(checkpoint)
     training = [text for text, _ in Data("sample", "train").texts()]
     known, proofread = KnownWords.from_texts(training, 1), Proofreader(training)
 
@@ -43,7 +42,7 @@ def main() -> None:
         "proofreader": [],
         "proofreader + attention": [DynamicAttention(0.4, (0.3, 0.3))],
     }
-    sentences = [text for text, _ in Data("sample").texts(5 * (WARM_UP + settings.texts))]
+    sentences = [text for text, _ in Data("sample").texts(5 * (WARM_UP + texts))]
     names = list(defences)
     times: dict[str, list[float]] = {name: [] for name in names}
     for at in range(0, len(sentences), 5):
@@ -53,9 +52,16 @@ def main() -> None:
             with defend(model, *defences[name], tokenizer=tokenizer) if defences[name] else nullcontext():
                 times[name].append(seconds(partial(predict, text, name.startswith("proofreader"))))
     stock = times.pop("none")[WARM_UP:]
+    return {name: ratio(each[WARM_UP:], stock) for name, each in times.items()}
+
+
+def main() -> None:
+    settings = options(__doc__, texts=60)
+    torch.set_num_threads(1)
+    found = {model: ratios(checkpoint, settings.texts) for model, checkpoint in MODELS.items()}
     rows: list[Mapping[str, object]] = [
-        {"device": device_label("cpu"), "defence": name, "defended / stock": ratio(each[WARM_UP:], stock)}
-        for name, each in times.items()
+        {"device": device_label("cpu"), "defence": name, **{model: each[name] for model, each in found.items()}}
+        for name in found["MiniLM"]
     ]
     show("defence_time", rows, settings.save)
 
