@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 from dynattn_lite.lab.metrics import Estimate
-from dynattn_lite.lab.pages.targets import gains, judged, measures_of, verdicts
+from dynattn_lite.lab.pages.targets import gains, judged, leads, measures_of, verdicts
 
 
 def answers(right, attacked="1111", tries=1):
@@ -49,6 +49,16 @@ def test_a_rival_that_met_fewer_attackers_changes_no_gain(records):
     assert gains(records | rival, "ours", "known").equals(gains(records, "ours", "known"))
 
 
+def test_a_lead_is_judged_only_under_the_attackers_who_queried_both(records):
+    rival = {("ACC", "rival"): answers("1111"), ("query", "rival", "new"): answers("1111")}
+    assert {who: each.figure.value for who, each in leads(records | rival, "ours", "rival").items()} == {"new": -0.25}
+
+    rival["query", "rival", "known"] = answers("0000")
+    found = leads(records | rival, "ours", "rival")
+    assert {who: each.figure.value for who, each in found.items()} == {"known": 1, "new": -0.25}
+    assert found["known"].verdict == "met"
+
+
 def test_each_figure_stands_beside_its_own_target(records):
     many = {key: pd.concat([each] * 100, ignore_index=True).assign(text=range(400)) for key, each in records.items()}
     shown = verdicts(many, "ours", "known")
@@ -71,4 +81,4 @@ def test_each_figure_stands_beside_its_own_target(records):
 )
 def test_a_verdict_needs_the_whole_interval(low, high, at_most, at_least):
     figure = Estimate((low + high) / 2, low, high, 100, "%")
-    assert (judged(figure, most=0.3)[2], judged(figure, least=0.3)[2]) == (at_most, at_least)
+    assert (judged(figure, most=0.3).verdict, judged(figure, least=0.3).verdict) == (at_most, at_least)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import pandas as pd
 
@@ -15,6 +16,12 @@ MOST_FOOLED = {"ASR_S": 0.3, "ASR_M": 0.4}
 LEAST_GAIN = 0.15
 
 Records = Mapping[tuple[str, ...], pd.DataFrame]
+
+
+class Judgement(NamedTuple):
+    target: str
+    figure: Estimate
+    verdict: str
 
 
 def measures_of(records: Records) -> dict[str, pd.DataFrame]:
@@ -56,6 +63,12 @@ def gains(records: Records, name: str, apart: str) -> pd.Series:
     return left[name] - left["none"]
 
 
+def leads(records: Records, name: str, rival: str) -> dict[str, Judgement]:
+    """Whether a defence keeps more accuracy than its rival, under each attacker who queried both."""
+    left = measures_of(records)["ACC under attack"].drop("all of them")[[name, rival]].dropna()
+    return {attacker: judged(lead, least=0) for attacker, lead in (left[name] - left[rival]).items()}
+
+
 def verdicts(records: Records, name: str, apart: str) -> pd.DataFrame:
     """A defence's ASR_S, ASR_M and `gains`, each beside its verdict."""
     found, gain = measures_of(records), gains(records, name, apart)
@@ -65,14 +78,16 @@ def verdicts(records: Records, name: str, apart: str) -> pd.DataFrame:
     }
     columns: dict[str, pd.Series] = {}
     for measure, each in judgements.items():
-        columns |= {f"{measure}, {each.iloc[0][0]}": each.str[1], f"{measure}: verdict": each.str[2]}
+        parts = pd.DataFrame(each.tolist(), each.index)
+        columns |= {f"{measure}, {parts.target.iloc[0]}": parts.figure, f"{measure}: verdict": parts.verdict}
     return pd.DataFrame(columns, gain.index)
 
 
-def judged(ours: Estimate, least: float | None = None, most: float | None = None) -> tuple[str, Estimate, str]:
+def judged(ours: Estimate, least: float | None = None, most: float | None = None) -> Judgement:
     """The target in words, our figure, and a verdict that the whole interval must support."""
     bound, side = (least, 1) if most is None else (most, -1)
     assert bound is not None
     margins = [side * (end - bound) for end in (ours.low, ours.high)]
     verdict = "met" if min(margins) >= 0 else "missed" if max(margins) < 0 else "too close to call"
-    return f"{replace(ours, value=bound, n=1).short} or {'more' if most is None else 'less'}", ours, verdict
+    target = f"{replace(ours, value=bound, n=1).short} or {'more' if most is None else 'less'}"
+    return Judgement(target, ours, verdict)
