@@ -59,7 +59,8 @@ def show(name: str, rows: list[Mapping[str, object]], save: bool) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         if "device" in table and path.exists():
             saved = pd.read_csv(path, dtype=str)
-            table = pd.concat([saved[~_is_cpu(saved).isin(_is_cpu(table))], table])
+            kept = saved[~_is_cpu(saved).isin(_is_cpu(table))]
+            table = pd.concat([kept.dropna(axis="columns", how="all"), table]) if len(kept) else table
             table = table.iloc[np.argsort(~_is_cpu(table).to_numpy(), kind="stable")]
         table.to_csv(path, index=False)
 
