@@ -76,6 +76,7 @@ class Profile:
         freelb_steps: FreeLB's passes over each batch, in training a bottleneck.
         generator_words: The longest text that the T5 is given, if it is to be shorter than the classifiers'.
         second_opinion: The larger BERT that the proofreader is carried over to.
+        largest: The paper's own BERT.
     """
 
     name: str
@@ -101,6 +102,7 @@ class Profile:
     freelb_steps: int = Bottleneck.steps
     generator_words: int | None = None
     second_opinion: str = "google-bert/bert-base-uncased"
+    largest: str = "google-bert/bert-large-cased"
 
     @staticmethod
     def named(name: str) -> Profile:
@@ -206,6 +208,7 @@ PROFILES = {
         freelb_steps=1,
         generator_words=10,
         second_opinion=MINILM,
+        largest=MINILM,
     ),
     "book": Profile(
         "book",

@@ -9,6 +9,7 @@ import pandas as pd
 
 from ..defences import DynamicAttention
 from . import metrics
+from .data import Data
 from .experiments import Attack, Experiment, Predict, Replay
 from .metrics import Estimate
 from .profiles import Profile
@@ -24,13 +25,14 @@ class Choice(NamedTuple):
     trials: pd.DataFrame
 
 
-def choose_setting(lab: Lab, profile: Profile, victim: Victim, seed: int = 0) -> Choice:
+def choose_setting(lab: Lab, profile: Profile, victim: Victim, seed: int = 0, data: Data | None = None) -> Choice:
     """Of the settings that cost at most a point of accuracy, the one that TextFooler's texts fool least.
 
-    If every setting costs more, the most accurate one.
+    If every setting costs more, the most accurate one. `data` is the corpus, for a victim that was trained on none.
     """
-    assert victim.data is not None
-    data = victim.data.part("validation")
+    if (corpus := data or victim.data) is None:
+        raise ValueError(f"{victim.name} is used as it is, so name the corpus whose validation texts choose a setting")
+    data = corpus.part("validation")
     attack = Attack(victim, data, profile.recipe("textfooler"), n=profile.validation // 5, seed=seed)
     plan: dict[object, Experiment] = {"none": Predict(victim, data, n=profile.validation, seed=seed)}
     for setting in GRID:

@@ -97,8 +97,11 @@ class Lab:
         settled = lineage.fingerprints(family, only_at_hand=True)
         if self.precision != "auto":
             settled["precision"] = self.precision
-        complete = [[log for log in read_logs(each, self._folders) if not log.missing(each.n)] for each in family]
+        complete = [self._complete(each) for each in family]
         return lineage.agreeing(complete, settled) if all(complete) else None
+
+    def _complete(self, experiment: Experiment) -> list[Log]:
+        return [log for log in read_logs(experiment, self._folders) if not log.missing(experiment.n)]
 
     def _compute(self, families: Sequence[Sequence[Experiment]]) -> dict[str, Log]:
         everything = [experiment for family in families for experiment in family]

@@ -23,14 +23,19 @@ def base_fingerprint(victim: Victim) -> str | None:
     return fingerprint(Path(victim.model)) if victim.is_folder else None
 
 
-def weights(victim: Victim) -> Path:
-    """The victim's folder, after downloading or training it if need be."""
+def place_of(victim: Victim) -> Path:
+    """Where the victim's weights are cached, once they have been made."""
     corpora: list[str | None] = [data.fingerprint() for data in victim.corpora]
     corpora += [fingerprint(lexicons.find(victim.lexicon))] if victim.lexicon else []
     # A mere copy follows every new version. Hours of training are not thrown away for an edit on the hub.
     version = base_fingerprint(victim) if victim.data else version_of(victim.model)
     inputs = digest(victim, version, *(corpora or [None]))
-    folder = paths.cache("victims", f"{victim.name}-{inputs}")
+    return paths.cache("victims", f"{victim.name}-{inputs}")
+
+
+def weights(victim: Victim) -> Path:
+    """The victim's folder, after downloading or training it if need be."""
+    folder = place_of(victim)
     folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{folder}.lock"):
         if not folder.is_dir():
