@@ -33,11 +33,16 @@ class Log:
     """The records of one experiment, all made by the same weights, data, lexicon and precision."""
 
     made_by: dict[str, str]
+    file: str  # within a folder of records
     records: dict[int, Record] = field(default_factory=dict)
     runs: list[dict[str, Any]] = field(default_factory=list)
 
     def missing(self, n: int) -> list[int]:
         return [index for index in range(n) if index not in self.records]
+
+
+def file_for(experiment: Experiment, made_by: Mapping[str, str]) -> str:
+    return f"{experiment.victim.name}/{experiment.name}-{digest(experiment)}-{digest(sorted(made_by.items()))}.jsonl"
 
 
 def read_logs(experiment: Experiment, folders: Sequence[Path]) -> list[Log]:
@@ -48,7 +53,8 @@ def read_logs(experiment: Experiment, folders: Sequence[Path]) -> list[Log]:
         for path in sorted(folder.glob(f"*/*-{digest(experiment)}-*.jsonl")):
             for line in read_lines(path):
                 if "made_by" in line:
-                    logs.setdefault(path.name, Log(line["made_by"])).runs.append(line)
+                    log = Log(line["made_by"], path.relative_to(folder).as_posix())
+                    logs.setdefault(path.name, log).runs.append(line)
                     order.setdefault(path.name, (-rank, line["started"]))
                 elif "index" in line and path.name in logs:
                     logs[path.name].records.setdefault(line["index"], line)
@@ -76,8 +82,7 @@ class Writer:
     """Appends one experiment's new records to its file, and to its log."""
 
     def __init__(self, folder: Path, experiment: Experiment, log: Log) -> None:
-        name = f"{experiment.name}-{digest(experiment)}-{digest(sorted(log.made_by.items()))}.jsonl"
-        self.path = folder / experiment.victim.name / name
+        self.path = folder / log.file
         self.experiment, self.log = experiment, log
         self._runs: dict[str, str] = {}
 

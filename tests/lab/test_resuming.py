@@ -16,7 +16,7 @@ import pytest
 from dynattn_lite import DefensiveDropout, DynamicAttention
 from dynattn_lite.lab import Attack, Data, Lab, Predict, Recipe, Replay, Victim
 from dynattn_lite.lab.keys import describe
-from dynattn_lite.lab.records import RecordError, Writer, read_lines
+from dynattn_lite.lab.records import RecordError, Writer, read_lines, read_logs
 from dynattn_lite.lab.runner import lab as lab_module
 from dynattn_lite.lab.victims import store
 
@@ -180,6 +180,13 @@ def test_a_record_says_what_made_it_and_holds_no_text(attack, unbroken):
     assert run["versions"]["textattack"]
     assert first["seconds"] > 0
     assert not any(text[:15] in file.read_text() for text, _ in attack.data.texts(N))
+
+
+def test_a_log_knows_its_file(victim, sample, lab):
+    predict = Predict(victim, sample, n=2)
+    (new,) = lab._compute([[predict]]).values()
+    (read,) = read_logs(predict, [lab.out / "records"])
+    assert [lab.out / "records" / new.file] == [lab.out / "records" / read.file] == files(lab.out)
 
 
 @pytest.fixture

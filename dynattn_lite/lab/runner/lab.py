@@ -13,7 +13,7 @@ from tqdm import tqdm
 from .. import hardware, paths
 from ..experiments import Attack, Case, Experiment, word_list
 from ..keys import check_count, check_name, digest
-from ..records import Log, Writer, read_logs
+from ..records import Log, Writer, file_for, read_logs
 from ..victims.service import GPU_TEXTS_AT_ONCE
 from ..victims.store import weights
 from . import lineage
@@ -130,7 +130,8 @@ class Lab:
                 made_by = {each.name: known[each.name] for each in lineage.inputs(experiment)} | {
                     "precision": precision
                 }
-                logs[digest(experiment)] = next((log for log in stored if log.made_by == made_by), Log(made_by))
+                empty = Log(made_by, file_for(experiment, made_by))
+                logs[digest(experiment)] = next((log for log in stored if log.made_by == made_by), empty)
             return logs
 
         # Work begun in float32 goes on in it, since any machine can.
