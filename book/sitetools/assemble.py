@@ -18,15 +18,15 @@ def assemble(root: Path, run: Path) -> None:
     rerun, site = claims.notebooks(run / "notebooks"), run / "site"
     if not rerun:
         raise ValueError(f"{run} holds no executed chapter: name the --out folder of a `dynattn run`")
+    if others := [name for name, made in rerun.items() if "claims" not in made["metadata"].get("dynattn", ())]:
+        raise ValueError(f"{others[0]} in {run} does not list its claims: execute it again with `dynattn run`")
     shutil.rmtree(site, ignore_errors=True)
     site.mkdir()
     for name in _SOURCES:
         (shutil.copytree if (root / name).is_dir() else shutil.copy)(root / name, site / name)
-    for name in rerun:
+    for name, made in rerun.items():
         shutil.copy(run / "notebooks" / f"{name}.ipynb", site / "notebooks")
-        (site / claims.CLAIMS / claims.file_of(name)).unlink(missing_ok=True)
-        if (file := run / "claims" / claims.file_of(name)).exists():
-            shutil.copy(file, site / claims.CLAIMS)
+        (site / claims.CLAIMS / claims.file_of(name)).write_text(made["metadata"]["dynattn"]["claims"], "utf-8")
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ from sphinx.application import Sphinx
 from . import claims
 from .claims import Row
 
-VERDICTS = ("reproduced", "partly", "inconclusive", "not reproduced")
+VERDICTS = ("reproduced", "partly", "inconclusive", "not reproduced", "other setting")
 UNMEASURED = "not yet measured"
 _PLACE = re.compile(r"<!-- results: (\w+) -->")
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import sys
 import time
@@ -16,16 +17,13 @@ import papermill
 from jupyter_client.manager import AsyncKernelManager
 from jupyter_core.utils import run_sync
 
-from . import paths
+from . import notebook, paths
 from .keys import check_name
+from .notebook import chapters
 
 
 class ChapterError(RuntimeError):
     """A chapter's cell failed."""
-
-
-def chapters() -> list[Path]:
-    return sorted(paths.bundled("notebooks").glob("[0-9]*.ipynb"))
 
 
 def find(names: Sequence[str]) -> list[Path]:
@@ -67,6 +65,7 @@ def run(
 class _Kernel(AsyncKernelManager):
     """Papermill leaves open both a kernel that it is lent and its connection to that kernel."""
 
+    receipt: Path
     _connection: Any = None
 
     def client(self, **options: Any) -> Any:
@@ -96,6 +95,8 @@ def _kernel() -> Iterator[_Kernel]:
         assert kernel.kernel_spec
         # Servers often set another backend, with which a chapter would lose its figures without a word.
         kernel.kernel_spec.env["MPLBACKEND"] = "module://matplotlib_inline.backend_inline"
+        kernel.receipt = Path(sockets, "receipt.json")
+        kernel.kernel_spec.env[notebook.RECEIPT] = str(kernel.receipt)
         try:
             yield kernel
         finally:
@@ -115,27 +116,30 @@ def _execute(
             if kernel.has_kernel:
                 kernel.forget_variables()
             options = {"kernel_name": "python3", "progress_bar": False, "stderr_file": sys.stderr, "km": kernel}
-            notebook = papermill.execute_notebook(str(source), str(draft), parameters, **options)
+            kernel.receipt.write_text(json.dumps({"claims": "", "records": {}}))
+            executed = papermill.execute_notebook(str(source), str(draft), parameters, **options)
+            settings = settings | json.loads(kernel.receipt.read_text())
     except papermill.PapermillExecutionError as error:
         raise ChapterError(
             f"chapter {source.stem} failed in cell {error.exec_count}: {error.ename}: {error.evalue}\n"
             f"The traceback is in {draft}"
         ) from error
-    _tidy(notebook, settings)
-    nbformat.write(notebook, finished)
+    _tidy(executed, parameters)
+    executed.metadata["dynattn"] = settings
+    nbformat.write(executed, finished)
     draft.unlink()
 
 
-def _tidy(notebook: Any, settings: dict[str, Any]) -> None:
-    """Progress and warnings went to the terminal, and timings would make every run differ."""
-    notebook.metadata.pop("papermill", None)
-    notebook.metadata.pop("widgets", None)
-    notebook.metadata["dynattn"] = settings
-    for cell in notebook.cells:
+def _tidy(executed: Any, parameters: Mapping[str, Any]) -> None:
+    """Leave a chapter that anyone can run again. Progress went to the terminal, and timings would make runs differ."""
+    injected = notebook.tagged(executed, "injected-parameters")  # it would override whatever a reader sets
+    executed.cells = [cell for cell in executed.cells if cell not in injected]
+    notebook.set_defaults(executed, {name: each for name, each in parameters.items() if name not in notebook.RUNNING})
+    executed.metadata.pop("papermill", None)
+    executed.metadata.pop("widgets", None)
+    for cell in executed.cells:
         for name in ("papermill", "execution"):
             cell.metadata.pop(name, None)
-        if "injected-parameters" in cell.metadata.get("tags", ()):
-            cell.metadata["tags"].append("remove-cell")
         if cell.cell_type == "code":
             kept = (output for output in cell.outputs if output.get("name") != "stderr")
             cell.outputs = [o for o in kept if "application/vnd.jupyter.widget-view+json" not in o.get("data", ())]

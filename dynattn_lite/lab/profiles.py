@@ -9,9 +9,10 @@ from typing import NamedTuple
 from ..defences import Defence, DefensiveDropout, DynamicAttention
 from .attacks import Recipe
 from .data import Data
-from .keys import check_name
+from .keys import check_count, check_name
 from .variants import HideRare
 from .victims import Victim
+from .victims.classifiers import is_classifier, labels_for
 from .victims.hardening import A2T, AdversarialTraining, Bottleneck, Practice
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
@@ -22,6 +23,8 @@ BERT_BASE = "google-bert/bert-base-cased"
 _RECIPES = {"fine": (2, 1e-4), "prefix": (3, 2e-2), "prompt": (3, 1e-2), "head": (3, 1e-2)}
 _LARGER_MODELS = (1, 3e-5)
 _GPT = (1, 1e-4)
+_CLEAN_PER_ATTACKED = 4
+_LEAST_VALIDATION = 5  # a fifth of them is attacked
 # What T5 reads before each text, and the corpus of those texts.
 TASKS = {
     "french": ("translate English to French: ", "ted"),
@@ -110,6 +113,24 @@ class Profile:
         check_name("profile", name, PROFILES)
         return PROFILES[name]
 
+    def sized(self, n: int, choosing_too: bool = True) -> Profile:
+        """The profile for a run of `n` attacked texts. Its other texts are at most four times as many.
+
+        Training keeps its size. So do the texts that choose settings, unless `choosing_too`.
+        """
+        check_count("n", n)
+        most = _CLEAN_PER_ATTACKED * n
+        harder = self.harder._replace(clean=min(self.harder.clean, most))
+        small = replace(self, clean=min(self.clean, most), harder=harder)
+        if not choosing_too:
+            return small
+        return replace(
+            small,
+            validation=min(self.validation, max(most, _LEAST_VALIDATION)),
+            attacked={name: min(texts, n) for name, texts in self.attacked.items()},
+            harder=harder._replace(texts=min(harder.texts, n)),
+        )
+
     def data(self, name: str, split: str = "test") -> Data:
         """A corpus at this scale."""
         Data(name)  # a misspelt name must fail at every scale
@@ -137,13 +158,24 @@ class Profile:
         return set() if tuning == lead else tuned | {name for each, name in self.unqueried if each == tuning}
 
     def victim(self, data: str, tuning: str = "fine", model: str | None = None, seed: int = 0) -> Victim:
+        """A classifier for a corpus: `model` as it is, if it is a classifier already, and otherwise `trained`."""
+        if tuning in ("fine", "gpt", "larger") and self.comes_trained(model):
+            labels_for(str(model), self.data(data))
+            return Victim(str(model))
+        return self.trained(data, tuning, model, seed)
+
+    def comes_trained(self, model: str | None) -> bool:
+        ours = (self.encoder, self.headline, self.decoder, self.other_depth, self.second_opinion, self.largest)
+        return bool(model) and model not in ours and is_classifier(str(model))
+
+    def trained(self, data: str, tuning: str = "fine", model: str | None = None, seed: int = 0) -> Victim:
         """A classifier trained on a corpus.
 
         `tuning` may also name another fine-tuned model: ``gpt`` for the decoder, or ``larger`` for the headline BERT.
         """
         check_name("tuning", tuning, (*_RECIPES, "gpt", "larger"))
         if tuning == "larger":
-            victim = self.victim(data, "fine", model or self.headline, seed)
+            victim = self.trained(data, "fine", model or self.headline, seed)
             return victim if victim.model == self.encoder else replace(victim, epochs=2)
         model = model or (self.decoder if tuning == "gpt" else self.encoder)
         if tuning == "gpt":

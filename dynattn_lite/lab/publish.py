@@ -9,43 +9,50 @@ from typing import Any
 
 import nbformat
 
-from . import paths, records, scorecard
+from . import notebook, paths, records, scorecard
 
 
 def publish(selected: Sequence[Path], out: Path) -> None:
-    """Copy a run's chapters, records and claims into the checkout, if every one of the chapters succeeded."""
+    """Copy chapters into the checkout, with the claims that they made and the records that they read.
+
+    Both are listed in each executed chapter itself, so nothing else that was run in the folder comes along.
+    """
     results = paths.bundled("data", "results")
     if not paths.bundled("pyproject.toml").exists():
         raise ValueError("publishing needs a checkout of the repository, not an installed copy")
-    notebooks = {source: _finished(source, out) for source in selected}
-    files = {file: list(records.read_lines(file)) for file in sorted((out / "records").glob("*/*.jsonl"))}
-    for file, lines in files.items():
-        target = results / file.parent.name / file.name
-        published = list(records.read_lines(target)) if target.exists() else []
-        if new := [line for line in lines if line not in published]:
-            records.append(target, new)
-    for claims in (out / "claims" / f"{source.stem.split('_', 1)[1]}.csv" for source in selected):
-        (results / "claims" / claims.name).unlink(missing_ok=True)
-        if claims.exists():
-            (results / "claims").mkdir(parents=True, exist_ok=True)
-            shutil.copy(claims, results / "claims")
-    scorecard.gather(results)
-    for source, notebook in notebooks.items():
+    finished = {source: _finished(source, out) for source in selected}
+    for source, executed in finished.items():
+        run = executed.metadata.pop("dynattn")
+        for name, n in run["records"].items():
+            _add_records(out / "records" / name, n, results / name)
+        claims = results / "claims" / f"{notebook.topic(source)}.csv"
+        claims.unlink(missing_ok=True)
+        if run["claims"]:
+            claims.parent.mkdir(parents=True, exist_ok=True)
+            claims.write_text(run["claims"], encoding="utf-8")
         draft = out / "notebooks" / "draft"
-        nbformat.write(notebook, draft)
+        nbformat.write(executed, draft)
         shutil.move(draft, source)
+    scorecard.gather(results)
+
+
+def _add_records(file: Path, n: int, target: Path) -> None:
+    lines, published = (list(records.read_lines(each)) if each.exists() else [] for each in (file, target))
+    if len({line["index"] for line in (*lines, *published) if line.get("index", n) < n}) < n:
+        raise ValueError(f"{file.name} has lost records since the chapter ran: run it again")
+    runs = {line["run"] for line in lines if line.get("index", n) < n}
+    if new := [line for line in lines if line["run"] in runs and line.get("index", 0) < n and line not in published]:
+        records.append(target, new)
 
 
 def _finished(source: Path, out: Path) -> Any:
     path = out / "notebooks" / source.name
-    if not path.exists():
+    if not path.exists() or "claims" not in (executed := notebook.read(path)).metadata.get("dynattn", ()):
         raise ValueError(f"{source.stem} has no successful run in {out}; nothing was published")
-    notebook = nbformat.read(path, as_version=4)
-    if notebook.metadata.pop("dynattn", None) != {"profile": "book", "changed": []}:
+    if executed.metadata.dynattn.profile != "book" or executed.metadata.dynattn.changed:
         raise ValueError(
             f"{source.stem} was not run at the book profile with its own parameters; nothing was published"
         )
-    notebook.cells = [cell for cell in notebook.cells if "injected-parameters" not in cell.metadata.get("tags", ())]
-    if [cell.source for cell in notebook.cells] != [cell.source for cell in nbformat.read(source, as_version=4).cells]:
+    if [cell.source for cell in executed.cells] != [cell.source for cell in notebook.read(source).cells]:
         raise ValueError(f"{source.stem} has been edited since that run; nothing was published")
-    return notebook
+    return executed

@@ -19,7 +19,8 @@ RISES, FALLS = math.inf, -math.inf
 class Claim(NamedTuple):
     """An effect that the paper reports. `null` is what would be measured if there were no effect.
 
-    Where only the effect's direction can be read in the paper, `paper` is `RISES` or `FALLS`.
+    Where only the effect's direction can be read in the paper, `paper` is `RISES` or `FALLS`. A measurement at
+    another setting of the defence than the paper's tests nothing that the paper says, and gets no verdict.
     """
 
     ref: str
@@ -27,9 +28,12 @@ class Claim(NamedTuple):
     paper: float
     ours: Estimate
     null: float = 0.0
+    papers_setting: bool = True
 
     @property
     def verdict(self) -> str:
+        if not self.papers_setting:
+            return "other setting"
         if math.isnan(self.ours.low) or math.isnan(self.paper):
             return "inconclusive"
         sign = math.copysign(1, self.paper - self.null)
@@ -38,6 +42,11 @@ class Claim(NamedTuple):
         if least > 0:
             return "reproduced" if as_large else "partly"
         return "inconclusive" if as_large else "not reproduced"
+
+
+def tested_at(claims: Iterable[Claim], ours: object, theirs: object) -> list[Claim]:
+    """The claims, as measured at our setting where the paper had its own."""
+    return [claim._replace(papers_setting=ours == theirs) for claim in claims]
 
 
 def paper_table(name: str) -> pd.DataFrame:
@@ -50,10 +59,13 @@ def with_larger(rows: pd.DataFrame, tuning: str = "tuning") -> pd.DataFrame:
     return pd.concat([rows, rows[rows[tuning] == "fine"].assign(**{tuning: "larger"})], ignore_index=True)
 
 
-def save(claims: Iterable[Claim], path: Path) -> None:
+def save(claims: Iterable[Claim], path: Path) -> str:
+    """Write the claims as CSV, and return that text."""
     rows = [(c.ref, c.claim, c.paper, c.ours.value, c.ours.low, c.ours.high, c.ours.n, c.verdict) for c in claims]
     path.parent.mkdir(parents=True, exist_ok=True)
-    pd.DataFrame(rows, columns=COLUMNS).replace([RISES, FALLS], math.nan).round(4).to_csv(path, index=False)
+    frame = pd.DataFrame(rows, columns=COLUMNS).replace([RISES, FALLS], math.nan).round(4)
+    path.write_text(text := frame.to_csv(index=False, lineterminator="\n"), encoding="utf-8")
+    return text
 
 
 def gather(results: Path) -> None:

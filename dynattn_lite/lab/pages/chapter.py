@@ -2,49 +2,123 @@
 
 from __future__ import annotations
 
+import json
+import os
+import sys
 import warnings
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 import transformers
 
-from .. import checks, scorecard
+from .. import checks, notebook, scorecard
+from ..data import DataError
+from ..experiments import Experiment
 from ..profiles import Profile
-from ..runner import Lab
+from ..runner import estimate
+from ..runner.one_origin import MixedOriginsError, OneOriginLab, Origin
+from ..runner.understudy import Understudy
 from ..victims import Victim
+from ..victims.classifiers import is_classifier, labels_for
+from . import parameters, rehearsal
 from .display import say, sentences, table
 from .plots import use_style
 
 _WARNINGS_SHOWN = 3
+# What a step that no rehearsal foresaw has found stale, for this kernel's next run of the same chapter and values.
+_found_stale: dict[str, set[Origin]] = defaultdict(set)
 
 
-class _CheckedLab(Lab):
+class _ChapterLab(OneOriginLab):
     """Keeps every sign that an evaluation was invalid, for the chapter to show beside its claims."""
 
     problems: tuple[str, ...] = ()
+    foreseen: frozenset[Victim] = frozenset()
+    occasion = ""
 
     def run(self, experiments: Any) -> Any:
-        records = super().run(experiments)
+        try:
+            records = super().run(experiments)
+        except MixedOriginsError as error:
+            _found_stale[self.occasion] |= error.stale
+            raise
         if isinstance(experiments, Mapping):
             self.problems = tuple(dict.fromkeys([*self.problems, *checks.problems(experiments, records)]))
+        _note(records=self.read)
         return records
+
+    def _announce(self, experiments: Sequence[Experiment]) -> None:
+        super()._announce([each for each in experiments if each.victim not in self.foreseen])
 
 
 class Chapter:
+    """A chapter's `profile` and `lab`. A notebook gets one from `Chapter.start`."""
+
     def __init__(
         self, name: str, profile: str, out: str = "", jobs: int = 0, scheduler: str = "", fresh: bool = False
     ) -> None:
         self.name, self.profile = name, Profile.named(profile)
-        fresh = fresh or profile == "smoke"
-        self.lab = _CheckedLab(out or Path("runs", profile), jobs=jobs, scheduler=scheduler, fresh=fresh)
+        self._fresh = fresh or profile == "smoke"
+        self.lab: Any = _ChapterLab(
+            str(out or Path("runs", profile)), jobs=jobs, scheduler=scheduler, fresh=self._fresh
+        )
         use_style()
         transformers.logging.disable_progress_bar()
         warnings.filterwarnings("ignore", "Support for Transformers <", FutureWarning)  # peft; TextAttack needs 4
         if profile == "smoke":
             say("*This is a smoke run. It uses a few sample sentences for every corpus, so its figures mean little.*")
+
+    @classmethod
+    def start(cls, name: str, variables: dict[str, Any], **fixed: Any) -> Chapter:
+        """Check the parameters among a notebook's `variables`, and say what the whole chapter will take.
+
+        `fixed` are arguments of `Chapter` that this notebook has no parameter for.
+        """
+        paths = {notebook.topic(path): path for path in notebook.chapters()}
+        source = notebook.read(paths[name]) if name in paths else None  # a reader's new chapter may lie elsewhere
+        defaults = notebook.defaults(source) if source else {"fresh": False}
+        variables |= (values := parameters.checked(variables, defaults))
+        running = {each: variables[each] for each in ("profile", *notebook.RUNNING) if each in variables}
+        chapter = cls(name, **running | fixed)
+        if cast := rehearsal.cast.get():
+            chapter.lab, chapter.profile = cast
+            return chapter
+        if changed := [f"`{each}`" for each in defaults if each not in running and values[each] != defaults[each]]:
+            say(
+                f"*This is a re-run, with another {', '.join(changed)}. Figures, tables and the sentences that give "
+                "their numbers follow it. The other prose describes the published run.*"
+            )
+        cells = [cell.source for cell in notebook.tagged(source, "rehearsed")] if source else []
+        chapter._prepare(cells, values, defaults)
+        return chapter
+
+    def _prepare(self, cells: Sequence[str], values: Mapping[str, Any], defaults: Mapping[str, Any]) -> None:
+        lab, n, whole = self.lab, values.get("n"), self.profile
+        lab.occasion = repr((self.name, values))
+        lab.passed_over |= _found_stale[lab.occasion]
+        understudy = partial(Understudy, lab.out, fresh=self._fresh, passed_over=lab.passed_over)
+        # Settings are chosen on as many texts as ever if that takes no work, so that stored records still fit.
+        sizes = [whole.sized(n, choosing_too=False), whole.sized(n)] if n else [whole]
+        try:
+            for self.profile in sizes:
+                if not (plan := rehearsal.rehearse(cells, values, self.profile, understudy)).missing:
+                    break
+        except DataError:
+            raise
+        except Exception as error:  # the chapter itself will meet a bad value, and may run where a few cells do not
+            self.profile = sizes[-1]
+            print(f"No estimate for the whole chapter, because of {type(error).__name__}: {error}", file=sys.stderr)
+            return
+        if values.get("model") != defaults.get("model"):
+            _say_what_becomes_of(values["model"], plan.asked)
+        if plan.missing:
+            print(_forecast(plan, lab), file=sys.stderr)
+        lab.passed_over, lab.foreseen = plan.passed_over, frozenset(each.victim for each, _ in plan.missing.values())
 
     def describe(self, victim: Victim, records: pd.DataFrame) -> str:
         """Which model answered, and on what."""
@@ -53,7 +127,7 @@ class Chapter:
 
     def score(self, claims: Sequence[scorecard.Claim], summary: pd.DataFrame | None = None) -> None:
         """Show the chapter's claims, folded under a `summary` if there is one, and keep them for the scorecard."""
-        scorecard.save(claims, self.lab.out / "claims" / f"{self.name}.csv")
+        _note(claims=scorecard.save(claims, self.lab.out / "claims" / f"{self.name}.csv"))
         rows = [(c.ref, c.claim, _theirs(c), c.ours, c.verdict) for c in claims]
         full = pd.DataFrame(rows, columns=["paper", "claim", "the paper's", "ours", "verdict"])
         folded_under = ""
@@ -70,6 +144,43 @@ class Chapter:
             sentences(problems[:_WARNINGS_SHOWN])
             if more := problems[_WARNINGS_SHOWN:]:
                 sentences(more, folded_under=f"{len(more)} more")
+
+
+def _forecast(plan: Understudy, lab: _ChapterLab) -> str:
+    work = sum(estimate.reading(*each) for each in plan.missing.values())
+    seconds = estimate.seconds(work, plan.untrained, lab._jobs)
+    trained = sum(victim.data is not None for victim in plan.untrained)
+    steps = f"train {trained} victim{'s' * (trained > 1)} and " if trained else ""
+    stale = sorted({name.split()[1].rsplit("-", 1)[0] for name, _ in plan.passed_over})
+    anew = (
+        f" Stored records of {', '.join(stale)} count only if this machine has the very same weights and texts."
+        " Otherwise they are measured anew, the choice of settings included."
+    )
+    return (
+        f"This chapter must {steps}measure {len(plan.missing)} experiments, which takes very roughly "
+        f"{estimate.duration(seconds)} on this machine. It resumes if it is stopped." + (anew if stale else "")
+    )
+
+
+def _say_what_becomes_of(model: str, asked: Sequence[Experiment]) -> None:
+    if not (its := [each for each in asked if each.victim.model == model]) or not is_classifier(model):
+        return
+    corpora = {each.data.name: each.data for each in its if each.victim.data is None and each.data.classes}
+    said = [
+        f"On {name}, {Path(model).name} is evaluated as it is, with its labels {', '.join(labels_for(model, data))} "
+        f"read as {', '.join(data.classes)}."
+        for name, data in corpora.items()
+    ]
+    if any(each.victim.data for each in its):
+        said.append(f"This chapter's experiment needs training, so it trains copies of {Path(model).name} further.")
+    print(*said, sep="\n", file=sys.stderr)
+    sentences(said)
+
+
+def _note(**facts: Any) -> None:
+    """Add to the receipt, if `dynattn run` has asked for one."""
+    if receipt := os.environ.get(notebook.RECEIPT):
+        Path(receipt).write_text(json.dumps(json.loads(Path(receipt).read_text()) | facts))
 
 
 def _theirs(claim: scorecard.Claim) -> str:

@@ -15,6 +15,10 @@ def in_words(setting: DynamicAttention) -> str:
     return f"β = {setting.beta:g} with {m} from {setting.m[0]:.0%} to {setting.m[1]:.0%}"
 
 
+def named(setting: DynamicAttention, papers: DynamicAttention) -> str:
+    return "the paper's setting" if setting == papers else in_words(setting)
+
+
 def briefly(setting: Sequence[Defence]) -> str:
     """Short enough for a table's cell."""
     return "; ".join(filter(None, map(_one, setting)))

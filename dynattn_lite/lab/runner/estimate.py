@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 
 import torch
@@ -25,27 +25,34 @@ _WORTH_SAYING = 600  # seconds
 
 
 def announce(experiments: Sequence[Experiment], jobs: int) -> None:
-    if experiments and (seconds := forecast(experiments, jobs)) > _WORTH_SAYING:
+    if experiments and (needed := forecast(experiments, jobs)) > _WORTH_SAYING:
         print(
             f"Some records are missing. From nothing, these {len(experiments)} experiments and their training take "
-            f"very roughly {duration(seconds)} on this machine. Finished work is not repeated.",
+            f"very roughly {duration(needed)} on this machine. Finished work is not repeated.",
             file=sys.stderr,
         )
 
 
 def forecast(experiments: Sequence[Experiment], jobs: int) -> float:
     """About how many seconds the experiments and their training take from nothing."""
-    work = querying(experiments) + sum(map(training, {experiment.victim for experiment in experiments}))
-    return work / (operations_per_second() * (1 if torch.cuda.is_available() else jobs))
+    return seconds(querying(experiments), {experiment.victim for experiment in experiments}, jobs)
+
+
+def seconds(operations: float, untrained: Iterable[Victim], jobs: int) -> float:
+    return (operations + sum(map(training, untrained))) / (
+        operations_per_second() * (1 if torch.cuda.is_available() else jobs)
+    )
 
 
 def querying(experiments: Sequence[Experiment]) -> float:
     """About how many operations the victims spend on the experiments' texts."""
-    return sum(
-        words_read(experiment, text) * _operations_per_word(experiment.victim.model)
-        for experiment in experiments
-        for text in experiment.data.texts(experiment.n)
-    )
+    return sum(reading(experiment, range(experiment.n)) for experiment in experiments)
+
+
+def reading(experiment: Experiment, places: Iterable[int]) -> float:
+    """The same, for some texts of one experiment."""
+    texts = experiment.data.texts(experiment.n)
+    return sum(words_read(experiment, texts[place]) for place in places) * _operations_per_word(experiment.victim.model)
 
 
 def training(victim: Victim) -> float:

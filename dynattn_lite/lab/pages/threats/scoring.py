@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import product
 from typing import Any
 
@@ -24,7 +24,9 @@ _CLAIMS = [
 _LEAST_CLAIMED_FALL = 0.05  # the paper claims a lower ASR_Q for some victims only
 
 
-def claims(ref: str, ours: pd.DataFrame, theirs: pd.DataFrame) -> list[Claim]:
+def claims(ref: str, ours: pd.DataFrame, theirs: pd.DataFrame, elsewhere: Collection[str] = ()) -> list[Claim]:
+    """`elsewhere` names the victims whose dynamic attention is at another setting than the paper's."""
+
     def both(cell: tuple[str, str], measure: str, one: str, other: str) -> list[Any]:
         return [each[measure][*cell, one] - each[measure][*cell, other] for each in (theirs, ours)]
 
@@ -42,10 +44,12 @@ def claims(ref: str, ours: pd.DataFrame, theirs: pd.DataFrame) -> list[Claim]:
         paper, measured = both(cell, "ASR_Q", "dynamic attention", "none")
         if paper <= -_LEAST_CLAIMED_FALL:
             found.append(Claim(ref, f"{' '.join(cell)}: dynamic attention lowers ASR_Q", paper, measured))
-    return found
+    return [each._replace(papers_setting=_victim(each) not in elsewhere) for each in found]
 
 
-def claims_on_queries(ref: str, ours: pd.DataFrame, theirs: pd.DataFrame) -> list[Claim]:
+def claims_on_queries(
+    ref: str, ours: pd.DataFrame, theirs: pd.DataFrame, elsewhere: Collection[str] = ()
+) -> list[Claim]:
     """Which victim, and which defence, does better under queries. Each averages the attacks that both sides ran."""
     shared = ours.index.intersection(theirs.index)
     if shared.empty:
@@ -60,7 +64,8 @@ def claims_on_queries(ref: str, ours: pd.DataFrame, theirs: pd.DataFrame) -> lis
         for words, (one, other) in pairs.items():
             if measured[[one, other]].notna().all():
                 differences = (each[one] - each[other] for each in (paper, measured))
-                found.append(_signed(ref, tuning, words, *differences))
+                moved = tuning in elsewhere and other[1] == "dynamic attention"
+                found.append(_signed(ref, tuning, words, *differences)._replace(papers_setting=not moved))
     return found
 
 
@@ -68,14 +73,17 @@ def verdicts(claims: Sequence[Claim]) -> pd.DataFrame:
     """A row for each kind of claim and a column for each victim. Verdicts are counted if any cell has several."""
     found: dict[str, dict[str, Counter[str]]] = {}
     for each in claims:
-        subject, named, words = each.claim.partition(": ")
+        _, named, words = each.claim.partition(": ")
         if named:
-            victim = subject.split()[0].rstrip(",")
-            found.setdefault(words, {}).setdefault(victim, Counter())[each.verdict] += 1
+            found.setdefault(words, {}).setdefault(_victim(each), Counter())[each.verdict] += 1
     several = any(tally.total() > 1 for row in found.values() for tally in row.values())
     worded = _counted if several else "".join
     rows = {words: {victim: worded(tally) for victim, tally in row.items()} for words, row in found.items()}
     return pd.DataFrame(list(rows.values()), list(rows))
+
+
+def _victim(claim: Claim) -> str:
+    return claim.claim.split()[0].rstrip(",:")
 
 
 def _signed(ref: str, subject: str, words: str, paper: float, measured: metrics.Estimate) -> Claim:
