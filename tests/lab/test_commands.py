@@ -1,20 +1,20 @@
 """`dynattn run` and `dynattn publish`, on a checkout of two small chapters."""
 
+from dataclasses import replace
+
 import nbformat
 import pytest
 
-from dynattn_lite.lab import metrics, paths
+from dynattn_lite.lab import Data, Predict, metrics, notebook, paths
 from dynattn_lite.lab.cli import main
 from dynattn_lite.lab.pages import Chapter
+from dynattn_lite.lab.records import read_lines
 from dynattn_lite.lab.scorecard import Claim, save
 
 CHAPTERS = {
     "01_sums": [
-        'profile = "book"\nout = ""\nbeta = 0.0',
-        "import sys, pathlib, wave\nprint('progress', file=sys.stderr)\nprint(repr(beta), profile)\n1 / (beta != 9)",
-        """file = pathlib.Path(out, 'records/victim/a.jsonl')
-file.parent.mkdir(parents=True, exist_ok=True)
-file.write_text('{"format":1,"index":0}\\n{"format":1,"ind');""",
+        'profile = "book"\nout = ""\nbeta = 0.0  # β',
+        "import sys, wave\nprint('progress', file=sys.stderr)\nprint(repr(beta), profile)\n1 / (beta != 9)",
     ],
     "02_other_topic": [
         'profile = "book"',
@@ -32,7 +32,10 @@ def checkout(tmp_path, monkeypatch):
         cells[0].metadata["tags"] = ["parameters"]
         kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3", "language": "python"}}
         nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata=kernel), tmp_path / "notebooks" / f"{name}.ipynb")
-    monkeypatch.setattr(paths, "bundled", tmp_path.joinpath)
+    sample = paths.bundled("data", "sample")
+    monkeypatch.setattr(
+        paths, "bundled", lambda *parts: sample / parts[2] if "sample" in parts else tmp_path.joinpath(*parts)
+    )
     monkeypatch.chdir(tmp_path)
     return tmp_path
 
@@ -108,19 +111,42 @@ def test_publishing(checkout, capfd):
     chapter = checkout / "notebooks/01_sums.ipynb"
     assert printed(chapter) == "0.0 book\n"
     assert str(checkout) not in chapter.read_text()
-    assert (checkout / "data/results/victim/a.jsonl").read_text() == '{"format":1,"index":0}\n'
     chapter.write_text(chapter.read_text().replace("beta = 0.0", "beta = 0.1"))
     assert main(["publish", "1"]) == 1
     assert "edited since" in capfd.readouterr().err
 
 
-def test_publishing_puts_a_chapters_claims_on_the_scorecard(checkout):
-    assert main(["run", "2"]) == 0
-    Chapter("other_topic", "book").score([Claim("Table I", "it helps", 0.5, metrics.share([1, 0, 1, 0]))])
+def test_an_executed_chapter_holds_its_values_where_a_reader_can_change_them(checkout):
+    assert main(["run", "1", "--profile", "smoke", "--fresh", "-p", "beta", "0.5"]) == 0
+    executed = notebook.read(checkout / "runs/smoke/notebooks/01_sums.ipynb")
+    expected = ["profile = 'smoke'\nout = \"\"\nbeta = 0.5  # β", CHAPTERS["01_sums"][1]]
+    assert [cell.source for cell in executed.cells] == expected
+
+
+def test_only_what_the_run_itself_claimed_and_read_is_published(checkout, victim):
+    asked = Predict(victim, Data("sample"), n=3)
+    chapter = notebook.read(source := checkout / "notebooks/02_other_topic.ipynb")
+    chapter.cells[1].source = f"""
+from dynattn_lite.lab import Data, Predict, Victim, metrics
+from dynattn_lite.lab.pages import Chapter
+from dynattn_lite.lab.scorecard import Claim
+
+chapter = Chapter("other_topic", profile, jobs=1)
+chapter.lab.run({asked!r})
+chapter.score([Claim("Table I", "it helps", 0.5, metrics.share([1, 0, 1, 0]))])"""
+    nbformat.write(chapter, source)
     (checkout / "data/results/claims").mkdir(parents=True)
     for topic in ("sums", "other_topic"):
         save([Claim("Table I", f"from {topic}", 1, metrics.share([]))], checkout / f"data/results/claims/{topic}.csv")
-    assert main(["publish", "2"]) == 0
+    assert main(["run", "2"]) == 0
+
+    trial = Chapter("other_topic", "book", jobs=1)  # in the same folder, as under plain papermill
+    trial.lab.run({"longer": replace(asked, n=5), "private": replace(asked, data=Data("sample", "train"))})
+    trial.score([Claim("Table I", "a trial", 0.5, metrics.share([1, 1]))])
+    assert main(["publish", "2"]) == main(["publish", "2"]) == 0
+
+    (file,) = checkout.glob("data/results/*/*.jsonl")
+    assert [line.get("index") for line in read_lines(file)] == [None, 0, 1, 2]
     header, row, kept = (checkout / "data/results/scorecard.csv").read_text().splitlines()
     assert header == "ref,claim,paper,ours,low,high,n,verdict"
     assert row == "Table I,it helps,0.5,0.5,0.15,0.85,4,reproduced"

@@ -13,7 +13,7 @@ import pytest
 
 import dynattn_lite
 from dynattn_lite import DynamicAttention
-from dynattn_lite.lab import Lab, chain, pages, tuning, victims
+from dynattn_lite.lab import Lab, chain, pages, profiles, tuning, victims
 from dynattn_lite.lab.auditing import inputs, study
 from dynattn_lite.lab.data import splits
 from dynattn_lite.lab.keys import describe
@@ -72,8 +72,8 @@ CASES = [
 ]
 
 
-class Arrived(Exception):
-    pass
+class Arrived(BaseException):
+    """No Exception, which a chapter would forgive its rehearsal."""
 
 
 def execute(path, parameters):
@@ -93,6 +93,7 @@ def watch(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(display, "display", lambda _: None)
     monkeypatch.setattr(splits, "read_hub", lambda name: pytest.fail(f"the chapter went on to download {name}"))
+    monkeypatch.setattr(profiles, "is_classifier", lambda model: False)
     monkeypatch.setattr(plt, "show", lambda: None)
     # The search for a tuned setting would see the model and the seed before the chapter's own experiments do.
     monkeypatch.setattr(tuning, "choose_setting", lambda *_: tuning.Choice(DynamicAttention(0.4), None))
@@ -158,13 +159,13 @@ def test_a_victim_practises_only_if_asked_to(path, name, watch):
 @pytest.mark.parametrize(("path", "name"), [case for case in CASES if case.values[1] in RUNNING])
 def test_a_parameter_reaches_the_lab(path, name, monkeypatch):
     value, read = RUNNING[name]
-    real, found = pages.Chapter, []
+    found = []
 
-    def stop(*args, **options):
-        found.append(read(real(*args, **options)))
+    def stop(chapter, *_):
+        found.append(read(chapter))
         raise Arrived
 
-    monkeypatch.setattr(pages, "Chapter", stop)
+    monkeypatch.setattr(pages.Chapter, "_prepare", stop)
     with suppress(Arrived):
         execute(path, {name: value})
     assert found == [value]

@@ -5,9 +5,11 @@ import shutil
 import threading
 from functools import cache, partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from itertools import takewhile
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+import nbformat
 import pytest
 from bs4 import BeautifulSoup
 from playwright.sync_api import expect, sync_playwright
@@ -113,6 +115,21 @@ def test_the_scorecard_links_every_claim_to_its_chapter(page):
     assert rows.count()
     links = rows.evaluate_all("(rows) => rows.map((row) => row.querySelector('a')?.pathname ?? row.innerText)")
     assert set(links) <= {"/book/speed.html", *(f"/notebooks/{name}.html" for name in claims.notebooks(source))}
+
+
+@pytest.mark.parametrize("name", [each for each in PAGES if each.startswith("notebooks/")])
+def test_a_downloaded_chapter_keeps_the_readers_values(page, name):
+    page.goto(f"{name}.html")
+    link = page.locator("a.btn-download-source-button[href$='.ipynb']").first.evaluate("(link) => link.href")
+    downloaded = page.request.get(link).text()
+    assert str(ROOT) not in downloaded
+    code = [cell for cell in nbformat.reads(downloaded, 4).cells if cell.cell_type == "code"]
+    (parameters,) = (cell for cell in code if "parameters" in cell.metadata.get("tags", ()))
+    parameters.source += "\nfresh = True"
+    variables = {}
+    for cell in takewhile(lambda cell: "Chapter.start(" not in cell.source, code):
+        exec(cell.source, variables)
+    assert (variables["fresh"], variables.get("out", "")) == (True, "")
 
 
 def test_stepping_through_layers_and_draws(page):

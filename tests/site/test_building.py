@@ -104,7 +104,7 @@ def test_a_table_is_unmeasured_until_it_has_a_row(book):
 
 def test_a_claim_from_no_chapter_outlives_a_rerun(book, tmp_path):
     write_claims(book / claims.CLAIMS / "timing.csv", ["Abstract, cost", "timed", *FIRST[2:]])
-    write_chapter(tmp_path / "run" / "notebooks", "01_first")
+    write_chapter(tmp_path / "run" / "notebooks", "01_first", dynattn={"profile": "book", "changed": [], "claims": ""})
     assemble(book, tmp_path / "run")
     kept = [row["claim"] for row in claims.with_chapters(tmp_path / "run" / "site")]
     assert kept == ["timed", "more queries", "something new"]
@@ -113,8 +113,10 @@ def test_a_claim_from_no_chapter_outlives_a_rerun(book, tmp_path):
 
 def test_a_rerun_replaces_its_own_chapters_claims_and_says_so(book, tmp_path):
     run, changed = tmp_path / "run", ["Table IV", "another claim", *FIRST[2:]]
-    write_chapter(run / "notebooks", "01_first", dynattn={"profile": "book", "changed": ["beta"]})
     write_claims(run / "claims" / "first.csv", changed)
+    made = {"profile": "book", "changed": ["beta"], "claims": (run / "claims" / "first.csv").read_text()}
+    write_chapter(run / "notebooks", "01_first", dynattn=made)
+    write_claims(run / "claims" / "first.csv", ["Table IV", "a later trial's", *FIRST[2:]])
     write_chapter(run / "notebooks", "02_second.unfinished")
     write_claims(run / "claims" / "second.csv", ["Table V", *FIRST[1:]])
     assemble(book, run)
@@ -125,6 +127,9 @@ def test_a_rerun_replaces_its_own_chapters_claims_and_says_so(book, tmp_path):
     assert not Results(book).origin()
     with pytest.raises(ValueError, match="no executed chapter"):
         assemble(book, tmp_path / "misspelt")
+    write_chapter(run / "notebooks", "02_second")
+    with pytest.raises(ValueError, match="does not list its claims"):
+        assemble(book, run)
 
 
 @pytest.mark.parametrize(

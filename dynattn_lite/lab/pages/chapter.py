@@ -150,16 +150,20 @@ def _forecast(plan: Understudy, lab: _ChapterLab) -> str:
     work = sum(estimate.reading(*each) for each in plan.missing.values())
     seconds = estimate.seconds(work, plan.untrained, lab._jobs)
     trained = sum(victim.data is not None for victim in plan.untrained)
-    steps = f"train {trained} victim{'s' * (trained > 1)} and " if trained else ""
+    steps = f"train {_counted(trained, 'victim')} and " if trained else ""
     stale = sorted({name.split()[1].rsplit("-", 1)[0] for name, _ in plan.passed_over})
     anew = (
         f" Stored records of {', '.join(stale)} count only if this machine has the very same weights and texts."
         " Otherwise they are measured anew, the choice of settings included."
     )
     return (
-        f"This chapter must {steps}measure {len(plan.missing)} experiments, which takes very roughly "
+        f"This chapter must {steps}measure {_counted(len(plan.missing), 'experiment')}, which takes very roughly "
         f"{estimate.duration(seconds)} on this machine. It resumes if it is stopped." + (anew if stale else "")
     )
+
+
+def _counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'s' * (number != 1)}"
 
 
 def _say_what_becomes_of(model: str, asked: Sequence[Experiment]) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 from IPython.utils.capture import capture_output
@@ -19,7 +20,20 @@ def rehearse(
     cells: Sequence[str], parameters: Mapping[str, Any], profile: Profile, new_lab: Callable[[], Understudy]
 ) -> Understudy:
     """The lab after the last cell. Stored records that would leave a later step stranded are passed over."""
-    stale: set[Origin] = set()
+    run = partial(_until_consistent, cells, parameters, profile, new_lab)
+    if not (first := run(set())).begun:
+        return first
+    # What a trial left behind on this machine's weights must not hide a whole published run.
+    return min(first, run(first.begun), key=lambda lab: len(lab.missing))
+
+
+def _until_consistent(
+    cells: Sequence[str],
+    parameters: Mapping[str, Any],
+    profile: Profile,
+    new_lab: Callable[[], Understudy],
+    stale: set[Origin],
+) -> Understudy:
     while True:
         lab, variables = new_lab(), dict(parameters)
         lab.passed_over |= stale
@@ -29,7 +43,7 @@ def rehearse(
                 for source in cells:
                     exec(source, variables)
         except MixedOriginsError as error:
-            stale |= error.stale
+            stale = stale | error.stale
         else:
             return lab
         finally:

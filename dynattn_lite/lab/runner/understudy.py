@@ -15,7 +15,7 @@ from ..records import Log, read_logs
 from ..victims import Victim
 from ..victims.store import place_of
 from . import lineage
-from .one_origin import OneOriginLab
+from .one_origin import OneOriginLab, Origin
 
 _UNMADE = "not made yet"
 
@@ -26,6 +26,7 @@ class Understudy(OneOriginLab):
     Attributes:
         asked: Every experiment that was asked for.
         untrained: The victims that the real lab would have to train or download.
+        begun: This machine's weights, where earlier steps had all their records and a later one lacks some.
         missing: For each experiment's key, the experiment and the places of the texts that have no record.
     """
 
@@ -33,7 +34,9 @@ class Understudy(OneOriginLab):
         super().__init__(*args, **options)
         self.asked: list[Experiment] = []
         self.untrained: set[Victim] = set()
+        self.begun: set[Origin] = set()
         self.missing: dict[str, tuple[Experiment, list[int]]] = {}
+        self._kept: set[Origin] = set()
         self._terminal = sys.stderr  # a download is real, even while a study's other output is held back
 
     def run(self, experiments: Any) -> Any:
@@ -42,12 +45,15 @@ class Understudy(OneOriginLab):
 
     def _stored(self, family: Sequence[Experiment]) -> list[Log] | None:
         self.asked += family
-        return super()._stored(family)
+        logs = super()._stored(family)
+        self._kept |= {origin for log in logs or () for origin in log.made_by.items()}
+        return logs
 
     def _compute(self, families: Sequence[Sequence[Experiment]]) -> dict[str, Log]:
         logs = {}
         for family in families:
             here = self._made_here(family)
+            self.begun |= {each for each in self._kept & here.items() if each[0].startswith("weights")}
             self._settle(here.items())
             logs |= {digest(experiment): self._filled(experiment, here) for experiment in family}
         return logs
