@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import threading
+import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from numbers import Integral
@@ -10,15 +10,19 @@ from typing import Any, TypeVar
 
 from torch import Tensor, nn
 
-from .attach import Backbone, Edits, UnsupportedModelError, Wrapper, find_backbones, head_dropouts, observers
+from .attach import Backbone, Edits, UnsupportedModelError, find_backbones, head_dropouts, observers
 from .defences import Defence, DefensiveDropout, DynamicAttention, KnownWords, ProTransformer
 from .draws import KeySource
 from .layer import Recording
+from .switching import Wrapper, lock, note_in_calls
 from .tokens import SpecialTokens, virtual_tokens
 from .words import WordList
 
-_attaching = threading.RLock()
 _Kind = TypeVar("_Kind", DynamicAttention, DefensiveDropout, ProTransformer, KnownWords)
+
+
+class _Removed(list[Edits]):
+    """A removed defence, as the calls that began under it hold it. Unlike a list, it can be watched for its end."""
 
 
 class Handle:
@@ -26,20 +30,37 @@ class Handle:
 
     def __init__(self, edits: list[Edits], wrappers: list[Wrapper]) -> None:
         self._edits, self._wrappers = edits, wrappers
+        self._on = True
         try:
             for each in edits:
                 each.backbone.acquire(each)
-                if each.defends:
-                    each.backbone.defence = each
             for wrapper in wrappers:
                 wrapper.install()
+            if edits[0].defends:  # only now, when no new call can slip past the wrappers
+                note_in_calls(edits[0].model, {each.backbone: [] for each in edits})
+                for each in edits:
+                    each.backbone.defence = each
         except BaseException:
             self.remove()
             raise
 
     def remove(self) -> None:
-        """Restore the model exactly. A second call does nothing."""
-        with _attaching:
+        """Restore the model exactly. Calls under way end defended. A second call does nothing."""
+        with lock:
+            if not self._on:
+                return
+            self._on = False
+            removed = _Removed(each for each in self._edits if each.backbone.defence is each)
+            weakref.finalize(removed, self._unwrap)  # when this returns, or else with the last of those calls
+            try:
+                if removed:
+                    note_in_calls(removed[0].model, {each.backbone: removed for each in removed})
+            finally:
+                for each in removed:
+                    each.backbone.defence = None
+
+    def _unwrap(self) -> None:
+        with lock:
             for wrapper in self._wrappers:
                 wrapper.remove()
             for each in self._edits:
@@ -75,7 +96,7 @@ def defend(model: nn.Module, *defences: Defence, tokenizer: Any = None, seed: in
     known = _only(defences, KnownWords)
     if (robust := _only(defences, ProTransformer)) and (attention or dropout):
         raise ValueError("ProTransformer renormalises attention, which would undo dynamic attention or dropout")
-    with _attaching:
+    with lock:
         backbones = find_backbones(model)
         if any(backbone.defence for backbone in backbones):
             raise ValueError("the model is already defended: remove that handle, or give both defences to one defend()")
@@ -120,7 +141,7 @@ def record_attention(
         decoder: In an encoder-decoder model, also record the decoder.
     """
     recording, specials = Recording(), SpecialTokens.of(tokenizer)
-    with _attaching:
+    with lock:
         edits = [Edits(b, model, specials, recording=(recording, maps)) for b in _parts(find_backbones(model), decoder)]
         handle = Handle(edits, [])
     with handle, _observing(edits):
@@ -136,7 +157,7 @@ def replace_attention(model: nn.Module, maps: Sequence[Tensor] | Mapping[int, Te
         maps: One ``[texts, heads, queries, keys]`` map per layer, as in `Recording.maps`, or a
             dictionary from layer index to map. A map of one text serves a whole batch.
     """
-    with _attaching:
+    with lock:
         backbone, *others = _parts(find_backbones(model), decoder=False)
         if others:
             raise ValueError(f"{type(model).__name__} holds several encoders: pass the one whose maps to replace")

@@ -18,16 +18,19 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch._subclasses import FakeTensor
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 from transformers import Cache, PreTrainedModel
 
-from . import rectify
+from . import rectify, switching
 from .defences import DefensiveDropout, DynamicAttention, ProTransformer, Ranker
 from .draws import KeySource, mix, uniform
 from .dropout import Dropper
 from .layer import Layer, Recording
 from .sdpa import Attention
+from .switching import Wrapper
 from .tokens import Positions, SpecialTokens, virtual_tokens
 from .words import WordList
 
@@ -35,6 +38,10 @@ _CROSS_ATTENTION = re.compile(r"cross_?att|EncDecAttention|encoder_attn")
 _SOFTMAXES = (F.softmax, torch.softmax, Tensor.softmax)
 _PRODUCTS = (torch.matmul, Tensor.matmul, Tensor.__matmul__, torch.bmm, Tensor.bmm)
 _BACKENDS = "load it with attn_implementation='sdpa' or 'eager'"
+_NO_TRACING = (
+    "a model cannot be exported, traced or run on tensors without values while it is defended, recorded or replaced: "
+    "a graph would freeze one call's draws and choices. Use torch.compile, or remove the defence first"
+)
 
 
 class UnsupportedModelError(ValueError):
@@ -65,41 +72,16 @@ class Edits:
     def drop_in_head(self, forward: Callable[..., Tensor], x: Tensor) -> Tensor:
         """The classifier's own dropout runs after the backbone, on the draws of that pass."""
         owner, dropper = _last_dropper.get()
-        return dropper(x) if dropper and owner == id(self) else forward(x)
+        if not dropper or owner != id(self) or self.backbone.edits_here()[:1] != [self]:
+            return forward(x)
+        _refuse_tracing(x)
+        return dropper(x)
 
 
 # A defence belongs to the model. Everything else belongs to the calling thread.
 observers: ContextVar[tuple[Edits, ...]] = ContextVar("observers", default=())
 _current: ContextVar[Pass | None] = ContextVar("current_pass", default=None)
 _last_dropper: ContextVar[tuple[int, Dropper | None]] = ContextVar("last_dropper", default=(0, None))
-
-
-class Wrapper:
-    """Stands in for a module's ``forward``. It is no closure, so a deep copy wraps the copied module."""
-
-    def __init__(self, module: nn.Module, around: Callable[..., Any]) -> None:
-        self.module = module
-        self.around: Callable[..., Any] | None = around
-        self.previous = vars(module).get("forward")  # accelerate sets one
-
-    @property
-    def __wrapped__(self) -> Callable[..., Any]:  # peft and generate() read the signature
-        return self.previous or MethodType(type(self.module).forward, self.module)
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if self.around is None:
-            return self.__wrapped__(*args, **kwargs)
-        return self.around(self.__wrapped__, *args, **kwargs)
-
-    def install(self) -> None:
-        vars(self.module)["forward"] = self
-
-    def remove(self) -> None:
-        self.around = None  # if another library has wrapped this one, it stays and passes calls on
-        if vars(self.module).get("forward") is self:
-            del vars(self.module)["forward"]
-            if self.previous is not None:
-                vars(self.module)["forward"] = self.previous
 
 
 class Backbone:
@@ -130,20 +112,29 @@ class Backbone:
                 wrapper.install()
 
     def release(self, edits: Edits) -> None:
-        if self.defence is edits:
-            self.defence = None
-        self.users = [user for user in self.users if user is not edits]
+        if edits in self.users:
+            self.users.remove(edits)
         if not self.users:
             for wrapper in self.wrappers:
                 wrapper.remove()
             self.wrappers = []
 
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def edits_here(self) -> list[Edits]:
+        """The defence that this thread's call began with, then this thread's own edits."""
+        with switching.lock:
+            defence = switching.noted(self, [self.defence])
+        return [e for e in (*defence, *observers.get()) if e is not None and e.backbone is self]
+
     def _run(self, forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        defence = self.defence
-        edits = [e for e in (defence, *observers.get()) if e is not None and e.backbone is self]
+        # A strict export reads this code and never runs it. The flag alone is shared by all threads.
+        if torch.compiler.is_dynamo_compiling() and getattr(torch.compiler, "is_exporting", bool)():
+            raise UnsupportedModelError(_NO_TRACING)
         inputs = dict(zip(self.arguments, args, strict=False)) | kwargs
-        if inputs.get("input_ids") is None and inputs.get("inputs_embeds") is None:
-            edits = []  # the model says what is missing
+        tokens = inputs.get("inputs_embeds") if inputs.get("input_ids") is None else inputs["input_ids"]
+        edits = [] if tokens is None else self.edits_here()  # the model says what is missing
+        if edits:
+            _refuse_tracing(tokens)
         this = Pass(self, edits, inputs)
         if this.changed_inputs:
             args, kwargs = (), inputs | this.changed_inputs
@@ -156,17 +147,19 @@ class Backbone:
         if edits and not this.layers_run:
             raise UnsupportedModelError(f"{self.name} ran without calling its attention modules")
         if this.dropper:
-            _last_dropper.set((id(defence), this.dropper))
+            _last_dropper.set((id(edits[0]), this.dropper))
         return output
 
     def _run_attention(self, forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         this = _current.get()
-        if this is None or this.backbone is not self:
+        if this is not None and this.backbone is self:
+            return this.run_layer(forward, args, kwargs) if this.edits else forward(*args, **kwargs)
+        if self.edits_here():
             raise UnsupportedModelError(
                 f"a layer of {self.name} ran outside its forward pass, as gradient checkpointing makes it do; "
                 "call the whole model, with checkpointing off"
             )
-        return this.run_layer(forward, args, kwargs) if this.edits else forward(*args, **kwargs)
+        return forward(*args, **kwargs)  # the call began before another thread wrapped the model
 
 
 class Pass(TorchFunctionMode):
@@ -294,6 +287,20 @@ class Pass(TorchFunctionMode):
             f"{self.backbone.name} made an attention map of shape {list(shape)}, "
             f"not [{texts}, heads, {length}, {length}]: only full attention is supported"
         )
+
+
+@torch.compiler.disable  # type: ignore[untyped-decorator]
+def _refuse_tracing(x: Any) -> None:
+    """It comes before any draw, so no cache ever holds a tracer's tensor."""
+    if (
+        torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
+        or get_proxy_mode()
+        or isinstance(x, FakeTensor | torch.fx.Proxy)
+        or isinstance(torch.empty(0), FakeTensor)
+        or x.is_meta
+        or (x.is_cuda and torch.cuda.is_current_stream_capturing())
+    ):
+        raise UnsupportedModelError(_NO_TRACING)
 
 
 def _moved(layer: Layer, device: torch.device) -> Layer:

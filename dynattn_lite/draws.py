@@ -79,5 +79,6 @@ def dropout_factors(keys: Tensor, rate: float, like: Tensor) -> Tensor:
 
 @lru_cache(maxsize=8)
 def _coin_table(rate: float, device: torch.device, dtype: torch.dtype) -> Tensor:
-    flips = torch.rand(_COINS, generator=torch.Generator().manual_seed(0), device="cpu", dtype=torch.float32)
-    return ((flips >= rate) / (1 - rate)).repeat(2).to(device, dtype)
+    with torch._C._DisableFuncTorch():  # a tensor of torch.func's would outlive its transform here
+        flips = torch.rand(_COINS, generator=torch.Generator().manual_seed(0), device="cpu", dtype=torch.float32)
+        return ((flips >= rate) / (1 - rate)).repeat(2).to(device, dtype)

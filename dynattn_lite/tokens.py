@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from itertools import takewhile
+from itertools import compress, takewhile
 from typing import Any
 
 import torch
@@ -37,7 +37,7 @@ class SpecialTokens:
         # The unknown token stands for text, unless it has a second job, as in GPT-2.
         ids = set(tokenizer.all_special_ids) - {tokenizer.unk_token_id}
         ids |= {tokenizer.bos_token_id, tokenizer.eos_token_id, tokenizer.pad_token_id} - {None}
-        framed = tokenizer.encode("a")
+        framed = probe(tokenizer, framed=True)
         leading, trailing = (len(list(takewhile(ids.__contains__, end))) for end in (framed, framed[::-1]))
         return cls(tuple(sorted(ids)), leading, trailing)
 
@@ -59,6 +59,14 @@ class SpecialTokens:
             rows = rows[:, :_COMPARED_FEATURES].to(embeds)
             is_special = (embeds[:, :, None, :_COMPARED_FEATURES] == rows).all(-1).any(-1)
         return Positions(present, text & ~is_special)
+
+
+def probe(tokenizer: Any, framed: bool) -> list[int]:
+    """The ids of "a". A fast tokenizer's own `encode` would reset the padding that another thread is using."""
+    if (backend := getattr(tokenizer, "backend_tokenizer", None)) is None:
+        return list(tokenizer.encode("a", add_special_tokens=framed))
+    encoding = backend.encode("a", add_special_tokens=framed)
+    return list(compress(encoding.ids, encoding.attention_mask))
 
 
 def virtual_tokens(model: nn.Module) -> tuple[int, int]:

@@ -15,6 +15,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .tokens import probe
+
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"  # in Chinese and Japanese, each character counts as a word
 _WORD = re.compile(rf"[{_UNSPACED}]|[^\W_{_UNSPACED}]+")
 _UNSPELT = "X"  # stands for the unknown token: folded text has no capitals, so no list holds it
@@ -31,8 +33,7 @@ class WordList:
     def __init__(self, tokenizer: Any, words: Iterable[str]) -> None:
         self.tokenizer, self.words = tokenizer, frozenset(words)
         self.blank = next(each for each in (tokenizer.unk_token_id, tokenizer.eos_token_id, 0) if each is not None)
-        # Tokenizing resets a shared tokenizer's padding, so it must not happen during a pass.
-        self.opening = tuple(tokenizer.tokenize("a"))
+        self.opening = tuple(tokenizer.convert_ids_to_tokens(probe(tokenizer, framed=False)))
 
     def missing(self, ids: Tensor, text: Tensor) -> Tensor:
         """True for each token, of those that `text` marks, that holds part of a word not on the list."""
