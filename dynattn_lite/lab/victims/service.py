@@ -31,6 +31,12 @@ _Item = TypeVar("_Item")
 _proofreader = lru_cache(maxsize=4)(Proofreader)
 
 
+class _PairRow(list[int]):
+    """The tokens of two texts. They carry their types through any detour."""
+
+    types: Sequence[int] = ()
+
+
 class Service:
     """Answers texts in batches of similar length. `task` is what a generator reads before each text."""
 
@@ -43,7 +49,7 @@ class Service:
         self.defence: tuple[Defence, ...] = ()
         self.word_counts: Mapping[str, int] | None = None  # of the victim's training texts
         self.training_texts: tuple[str, ...] | None = None
-        self._rewrite: Callable[[str], str] = str
+        self._rewrite: Callable[[str], str] = lambda text: text
         self._detours: list[Callable[[Classify, list[list[int]]], Tensor]] = []
         self._batcher: Batcher | None = None
         self._references: dict[str, str] = {}
@@ -142,11 +148,17 @@ class Service:
         with self._batcher.turn if self._batcher else nullcontext():
             return work()
 
-    def encode(self, texts: Sequence[str]) -> list[list[int]]:
-        distinct = list(dict.fromkeys(texts))  # on a GPU, a text takes longer to tokenize than to draw again
-        given = [(self.task or "") + self._rewrite(text) for text in distinct]
-        rows = self.tokenizer(given, truncation=True, max_length=self.max_tokens, return_token_type_ids=False)
-        ids = dict(zip(distinct, rows["input_ids"], strict=True))
+    def encode(self, texts: Sequence[str | tuple[str, str]]) -> list[list[int]]:
+        distinct = dict.fromkeys(texts)  # on a GPU, a text takes longer to tokenize than to draw again
+        tokenize, task = partial(self.tokenizer, truncation=True, max_length=self.max_tokens), self.task or ""
+        ids: dict[str | tuple[str, str], list[int]] = {}
+        if singles := [text for text in distinct if not isinstance(text, tuple)]:
+            rows = tokenize([task + self._rewrite(text) for text in singles], return_token_type_ids=False)
+            ids.update(zip(singles, rows["input_ids"], strict=True))
+        for first, second in (text for text in distinct if isinstance(text, tuple)):
+            found = tokenize(task + self._rewrite(first), self._rewrite(second))
+            ids[first, second] = row = _PairRow(found["input_ids"])
+            row.types = found.get("token_type_ids", ())
         return [ids[text] or [self.tokenizer.pad_token_id] for text in texts]  # GPT-2 makes nothing of ""
 
     def pad(self, rows: Sequence[list[int]]) -> dict[str, Tensor]:
@@ -155,7 +167,10 @@ class Service:
             raise ValueError("the tokenizer has no padding token: set tokenizer.pad_token and config.pad_token_id")
         ids = torch.from_numpy(np.array([row + [filler] * (width - len(row)) for row in rows], dtype=np.int64))
         mask = torch.arange(width) < torch.tensor([len(row) for row in rows])[:, None]
-        return {"input_ids": ids.to(self.model.device), "attention_mask": mask.long().to(self.model.device)}
+        batch = {"input_ids": ids, "attention_mask": mask.long()}
+        if any(types := [getattr(row, "types", ()) for row in rows]):
+            batch["token_type_ids"] = torch.tensor([[*each, *[0] * (width - len(each))] for each in types])
+        return {name: each.to(self.model.device) for name, each in batch.items()}
 
     def logits(self, batch: dict[str, Tensor]) -> Tensor:
         logits: Tensor = self.model(**batch).logits.float().cpu()

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import reprlib
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from typing import Any
 
@@ -12,12 +13,15 @@ from textattack.models.wrappers import ModelWrapper
 from ....draws import row_seeds
 from ...victims.service import Client, Service
 
+Input = str | Sequence[str]  # a text, or a pair of texts
+
 
 class TextAttackWrapper(ModelWrapper):
     """Lets any TextAttack recipe attack a model, with whatever defence is on it.
 
     Unlike TextAttack's own wrapper, it pads no further than it must, takes peft models, returns
-    float32 logits, and never changes the model's training mode.
+    float32 logits, and never changes the model's training mode. An input is a text, or a pair of
+    texts as a tuple or a list.
 
     Args:
         model: A classifier or an encoder-decoder model.
@@ -47,20 +51,21 @@ class TextAttackWrapper(ModelWrapper):
         attack.goal_function.use_cache = False
         return attack
 
-    def __call__(self, text_input_list: Sequence[str], **_: Any) -> Any:
-        self.queries += len(text_input_list)
+    def __call__(self, text_input_list: Sequence[Input], **_: Any) -> Any:
+        texts = _checked(text_input_list)
+        self.queries += len(texts)
         ask: Callable[[Sequence[str]], list[Any]] = self._client or self._service.ask
-        answers = ask(text_input_list)
+        answers = ask(texts)
         return answers if self._service.generates else torch.stack(answers)
 
-    def get_grad(self, text_input: str) -> dict[str, Any]:
+    def get_grad(self, text_input: Input) -> dict[str, Any]:
         """The loss's gradient at each token's embedding, for the label that the model predicts."""
         if self._service.generates:
             raise ValueError("attacks that follow gradients, such as A2T, need a classifier")
         return self._service.exclusively(lambda: self._gradient(text_input))
 
-    def _gradient(self, text: str) -> dict[str, Any]:
-        batch = self._service.pad(self._service.encode([text]))
+    def _gradient(self, text: Input) -> dict[str, Any]:
+        batch = self._service.pad(self._service.encode(_checked([text])))
         nudges = []
 
         def nudge(_module: Any, _inputs: Any, embeddings: torch.Tensor) -> torch.Tensor:
@@ -77,6 +82,17 @@ class TextAttackWrapper(ModelWrapper):
         (gradient,) = torch.autograd.grad(loss, nudges[0])
         return {"ids": batch["input_ids"], "gradient": gradient[0].float().cpu().numpy()}
 
-    def _tokenize(self, inputs: Sequence[str]) -> list[list[str]]:
-        rows = self._service.exclusively(lambda: self._service.encode(inputs))
+    def _tokenize(self, inputs: Sequence[Input]) -> list[list[str]]:
+        rows = self._service.exclusively(lambda: self._service.encode(_checked(inputs)))
         return [self.tokenizer.convert_ids_to_tokens(row) for row in rows]
+
+
+def _checked(inputs: Sequence[Input]) -> list[Any]:
+    """Texts as they are, and pairs as tuples."""
+    if isinstance(inputs, str | Mapping):
+        raise TypeError(f"the model takes a list of inputs, not one {type(inputs).__name__}")
+    for each in inputs:
+        parts = each if isinstance(each, tuple | list) and len(each) == 2 else [each]
+        if not all(isinstance(part, str) for part in parts):
+            raise TypeError(f"an input must be a string or a pair of strings, not {reprlib.repr(each)}")
+    return [each if isinstance(each, str) else tuple(each) for each in inputs]
