@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -23,7 +23,7 @@ _PICKS_AT_ONCE = 2**20
 class Estimate:
     """A mean over n texts, with its 95% interval. With no texts, the value is NaN and prints as "no data".
 
-    Subtracting one estimate from another gives their paired difference.
+    Subtracting one estimate from another gives their paired difference, which can be subtracted in turn.
     """
 
     value: float
@@ -32,10 +32,16 @@ class Estimate:
     n: int
     unit: str = ""
     per_text: pd.Series = field(default_factory=lambda: pd.Series(dtype=float), repr=False, compare=False)
+    # What `joint` made it from. Such an estimate has no values per text, since each part has its own denominator.
+    parts: tuple[Estimate, ...] = field(default=(), repr=False, compare=False)
+    combine: Callable[..., float] | None = field(default=None, repr=False, compare=False)
 
     def __sub__(self, other: Estimate) -> Estimate:
         difference = joint(operator.sub, self, other, unit="points" if self.unit == "%" else self.unit)
-        return cautious(difference, min(self.n, other.n)) if difference.unit == "points" else difference
+        if difference.unit != "points":
+            return difference
+        fewest = min(each.n for each in _means([difference]))
+        return cautious(difference, fewest, limit=math.inf if self.parts or other.parts else 1)
 
     def number(self, value: float) -> str:
         if self.unit in ("%", "points"):
@@ -74,38 +80,49 @@ def mean(per_text: Any, unit: str = "") -> Estimate:
 def joint(combine: Callable[..., float], *parts: Estimate, unit: str = "") -> Estimate:
     """A function of several means over the same texts, such as a sum or a ratio, with a bootstrap interval.
 
-    Texts are resampled for all parts at once, and each part keeps its own denominator.
+    Texts are resampled for all parts at once, and each part keeps its own denominator. A part may itself be joint.
     """
-    if not all(part.per_text.index.equals(parts[0].per_text.index) for part in parts):
+    means = _means(parts)
+    if not all(each.per_text.index.equals(means[0].per_text.index) for each in means):
         raise ValueError("a paired difference needs the same texts on both sides")
+    found = Estimate(math.nan, math.nan, math.nan, 0, unit, parts=parts, combine=combine)
     if not all(part.n for part in parts):
-        return Estimate(math.nan, math.nan, math.nan, 0, unit)
-    columns = np.column_stack([part.per_text for part in parts]).astype(float)
+        return found
+    columns = np.column_stack([each.per_text for each in means]).astype(float)
     columns = columns[~np.isnan(columns).all(axis=1)]
     with np.errstate(divide="ignore", invalid="ignore"):  # a ratio may have nothing to divide by
         value = float(combine(*np.array([part.value for part in parts])))
-        low, high = _bootstrap(columns, lambda means: combine(*means))
+        low, high = _bootstrap(columns, lambda resampled: _value_at(found, iter(resampled)))
     if not math.isfinite(value):
-        return Estimate(math.nan, math.nan, math.nan, 0, unit)
-    return Estimate(value, *((low, high) if math.isfinite(high - low) else (math.nan, math.nan)), len(columns), unit)
+        return found
+    found = replace(found, value=value, n=len(columns))
+    return replace(found, low=low, high=high) if math.isfinite(high - low) else found
 
 
-def cautious(difference: Estimate, fewest: int = 0) -> Estimate:
+def cautious(difference: Estimate, fewest: int = 0, limit: float = 1) -> Estimate:
     """Widen a difference of shares: the bootstrap cannot imagine a kind of disagreement that it never saw.
 
     `fewest` is the number of texts on the smaller side, where the two sides count different ones.
+    The widening stops at ±`limit`.
     """
     if math.isnan(difference.low):
         return difference
     value, margin = difference.value, _wilson(0, fewest or difference.n)[1]
-    low, high = min(difference.low, max(-1, value - margin)), max(difference.high, min(1, value + margin))
+    low, high = min(difference.low, max(-limit, value - margin)), max(difference.high, min(limit, value + margin))
     return replace(difference, low=low, high=high)
 
 
 def pooled(estimates: Iterable[Estimate]) -> Estimate:
-    """One measure over several experiments on the same texts. A text's values are averaged, and it counts once."""
+    """One measure over several experiments on the same texts. A text's values are averaged, and it counts once.
+
+    Differences are pooled a side at a time.
+    """
     parts = list(estimates)
-    per_text = pd.concat([part.per_text for part in parts], axis=1).mean(axis=1)
+    if any(part.parts for part in parts):
+        if not all(part.combine is operator.sub for part in parts):
+            raise ValueError("pooled takes means alone, or differences alone: pool each part first, then use joint")
+        return pooled(part.parts[0] for part in parts) - pooled(part.parts[1] for part in parts)
+    per_text = pd.concat([part.per_text for part in _means(parts)], axis=1).mean(axis=1)
     return share(per_text) if parts[0].unit == "%" else mean(per_text, parts[0].unit)
 
 
@@ -181,6 +198,21 @@ def bleu(records: pd.DataFrame) -> Estimate:
 def robust(records: pd.DataFrame, copies: int, place: int) -> Estimate:
     """From `Noisy`: the share of texts whose first so many copies, at one place in its distances, were all right."""
     return share(_each(records, lambda row: row.survived[place] >= copies))
+
+
+def _means(estimates: Iterable[Estimate]) -> list[Estimate]:
+    """The plain means that the estimates are made of, in order."""
+    means = [each for estimate in estimates for each in (_means(estimate.parts) or [estimate])]
+    if any(each.n and each.per_text.empty for each in means):
+        raise ValueError("an estimate without per_text values cannot be paired or pooled: make it with share or mean")
+    return means
+
+
+def _value_at(estimate: Estimate, means: Iterator[float]) -> float:
+    """What the estimate would be if its `_means` had these values."""
+    if estimate.combine is None:
+        return next(means)
+    return estimate.combine(*[_value_at(part, means) for part in estimate.parts])
 
 
 def _check_tries(tries: int, predicted: pd.Series) -> None:

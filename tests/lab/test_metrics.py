@@ -141,6 +141,65 @@ def test_a_ratio_of_paired_shares_has_scipys_bootstrap_interval():
     assert metrics.joint(lambda a, b: a / b, metrics.share([1, 0]), metrics.share([1, 0])).interval == "no interval"
 
 
+def four_shares():
+    """Hard texts are hard for all four, and each leaves out texts of its own."""
+    generator = np.random.default_rng(2)
+    ease = generator.random(300)
+    shares = [(ease + generator.normal(0, 0.15, 300) < level).astype(float) for level in (0.9, 0.4, 0.7, 0.5)]
+    return [np.where(generator.random(300) < 0.1, np.nan, each) for each in shares]
+
+
+@pytest.mark.parametrize(
+    ("nested", "flat"),
+    [
+        (lambda a, b, c, d: (a - b) - (c - d), lambda a, b, c, d: a - b - c + d),
+        (lambda a, b, c, d: a - (b - (c - d)), lambda a, b, c, d: a - b + c - d),
+        (lambda a, b, c, d: (a - b) - (c - b), lambda a, b, c, d: a - c),
+        (lambda a, b, c, d: metrics.joint(np.divide, c - d, a - b), lambda a, b, c, d: (c - d) / (a - b)),
+        (lambda a, b, c, d: metrics.joint(np.divide, b, a) - d, lambda a, b, c, d: b / a - d),
+    ],
+)
+def test_nested_estimates_have_scipys_paired_interval(nested, flat):
+    def statistic(*columns, axis=-1):
+        return flat(*(np.nanmean(each, axis) for each in columns))
+
+    columns = four_shares()
+    ours = nested(*map(metrics.share, columns))
+    theirs = stats.bootstrap(columns, statistic, paired=True, method="percentile", rng=0)
+    assert ours.value == pytest.approx(statistic(*columns))
+    assert (ours.low, ours.high) == pytest.approx(theirs.confidence_interval, abs=0.012)
+
+
+def test_a_difference_of_differences_is_cautious_beyond_100_points():
+    ones, zeros = metrics.share([1] * 40), metrics.share([0] * 40)
+    few = metrics.share([0] * 3 + [np.nan] * 37)
+    found = (ones - few) - (zeros - metrics.share([1, np.nan] * 20))
+    assert (found.value, found.n, found.unit) == (2, 40, "points")
+    assert found.low == pytest.approx(2 - 0.5615, abs=1e-4)  # Wilson's upper bound for 0 of 3
+    assert ((ones - few) - (ones - zeros)).high == pytest.approx(0.5615, abs=1e-4)
+    assert ((ones - metrics.share([np.nan] * 40)) - (ones - zeros)).short == "no data"
+
+
+def test_pooled_differences_are_each_texts_mean_difference():
+    a, b, c, d = np.random.default_rng(3).normal(0, 1, (4, 300)) + 10 * np.arange(300)
+    ours = metrics.pooled([metrics.mean(a) - metrics.mean(b), metrics.mean(c) - metrics.mean(d)])
+    by_text = (a - b + c - d) / 2
+    assert (ours.value, ours.n) == (pytest.approx(by_text.mean()), 300)
+    assert (ours.low, ours.high) == pytest.approx(stats.ttest_1samp(by_text, 0).confidence_interval(), abs=0.012)
+
+
+def test_what_cannot_be_paired_or_pooled_is_refused():
+    a, b, other, bare = *map(metrics.share, ([1, 0, 1], [1, 1, 0], [1, 0])), Estimate(0.5, 0.4, 0.6, 100)
+    with pytest.raises(ValueError, match="same texts"):
+        (a - b) - (other - other)
+    for parts in ([a - b, a], [metrics.joint(np.divide, a, b)] * 2):
+        with pytest.raises(ValueError, match="differences alone"):
+            metrics.pooled(parts)
+    for use in (lambda: bare - bare, lambda: metrics.pooled([bare, a])):
+        with pytest.raises(ValueError, match="per_text"):
+            use()
+
+
 def test_pooling_counts_a_text_once():
     found = metrics.pooled([metrics.share([1, 0, np.nan]), metrics.share([0, np.nan, np.nan])])
     assert (found.value, found.n, found.unit) == (0.25, 2, "%")
