@@ -119,7 +119,7 @@ class Backbone:
                 wrapper.remove()
             self.wrappers = []
 
-    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    @torch.compiler.disable
     def edits_here(self) -> list[Edits]:
         """The defence that this thread's call began with, then this thread's own edits."""
         with switching.lock:
@@ -289,11 +289,11 @@ class Pass(TorchFunctionMode):
         )
 
 
-@torch.compiler.disable  # type: ignore[untyped-decorator]
+@torch.compiler.disable
 def _refuse_tracing(x: Any) -> None:
     """It comes before any draw, so no cache ever holds a tracer's tensor."""
     if (
-        torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
+        torch.jit.is_tracing()
         or get_proxy_mode()
         or isinstance(x, FakeTensor | torch.fx.Proxy)
         or isinstance(torch.empty(0), FakeTensor)
