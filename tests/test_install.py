@@ -11,7 +11,7 @@ ROOT = Path(__file__).resolve().parents[1]
 CHECK = """
 import pathlib, torch, transformers, dynattn_lite
 from dynattn_lite.lab import Data, chain, paths
-from dynattn_lite.lab.data import lexicons
+from dynattn_lite.lab.data import lexicons, origins
 from dynattn_lite.lab.scorecard import paper_table
 
 here = pathlib.Path.cwd()
@@ -19,6 +19,7 @@ assert pathlib.Path(dynattn_lite.__file__).is_relative_to(here) and paths.bundle
 assert len(Data("sample").texts()) == 500 and "movie" in lexicons.wordnet_synonyms("films")
 assert "the" in lexicons.stopwords() and lexicons.read(paths.bundled("data", "lexicons", "tagger.json.gz"))
 assert paths.bundled("data", "lexicons", "LICENSE-WordNet").exists()
+assert all(origins.listing(name)["downloads"] for name in origins.ORIGINS)
 assert len(paper_table("table_iv")) and chain.chapters()
 assert pathlib.Path(paths.__file__).with_name("auditing").joinpath("report.jinja").exists()
 

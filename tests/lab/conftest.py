@@ -63,8 +63,7 @@ def put(tmp_path, monkeypatch):
 
     def put(name, rows):
         content = rows if isinstance(rows, bytes) else gzip.compress("\n".join(map(json.dumps, rows)).encode())
-        before = (folder / name).stat().st_mtime_ns if (folder / name).exists() else 0
         (folder / name).write_bytes(content)
-        os.utime(folder / name, ns=(before + 1, before + 1))
+        os.utime(folder / name, ns=(1, 1))  # as an unpacked archive might leave it: only the content tells of a change
 
     return put

@@ -6,6 +6,7 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import nltk
 import numpy as np
@@ -28,10 +29,12 @@ from dynattn_lite.lab import (
     Victim,
     apply_edits,
     load_victim,
+    paths,
 )
+from dynattn_lite.lab.attacks import stock as stock_resources
 from dynattn_lite.lab.attacks.edits import edit_between
 from dynattn_lite.lab.attacks.engine import constraints, goals, search
-from dynattn_lite.lab.data import lexicons
+from dynattn_lite.lab.data import DataError, lexicons
 from dynattn_lite.lab.victims.service import Client, Service
 
 textattack = sys.modules["textattack"]  # imported above, without its downloads
@@ -209,16 +212,65 @@ def test_published_settings_are_kept(service):
     assert constraints._tags(("they", "refuse", "the", "refuse", "permit")) == ["PRON", "VERB", "DET", "NOUN", "NOUN"]
 
 
-def test_stock_resources_are_textattacks_own(service, monkeypatch):
+@pytest.fixture
+def vectors(monkeypatch):
     vectors = textattack.shared.WordEmbedding(np.eye(2), {"a": 0, "b": 1}, {0: "a", 1: "b"}, np.array([[0, 1], [1, 0]]))
     monkeypatch.setattr(textattack.shared.WordEmbedding, "counterfitted_GLOVE_embedding", lambda: vectors)
+    return vectors
+
+
+def test_stock_resources_are_textattacks_own(service, vectors):
     attack = search.build(Recipe("textfooler", "stock"), Client(service, 0), 10, None)
     assert attack.transformation.embedding is vectors
-    assert [type(c).__name__ for c in attack.constraints] == [
-        "WordEmbeddingDistance",
-        "SamePartOfSpeech",
-        "UniversalSentenceEncoder",
-    ]
+    assert [type(c).__name__ for c in attack.constraints] == ["WordEmbeddingDistance", "SamePartOfSpeech", "SharedUSE"]
+
+
+def test_each_stock_encoder_is_loaded_once(service, vectors, monkeypatch):
+    loaded = []
+
+    def load(name):
+        loaded.append(name)
+        return Mock(return_value=torch.ones(1, 2), encode=lambda _: np.ones((1, 2)))
+
+    for kind, library in [(constraints.UniversalSentenceEncoder, "hub"), (constraints.SBERT, "sentence_transformers")]:
+        monkeypatch.setitem(vars(sys.modules[kind.__module__]), library, Mock(load=load, SentenceTransformer=load))
+    for name in 2 * ["textfooler", "textbugger", "a2t"]:
+        checks = search.build(Recipe(name, "stock"), Client(service, 0), 10, None).constraints
+        (encoder,) = (check for check in checks if isinstance(check, constraints.SentenceEncoder))
+        assert encoder.encode(["a"]).tolist() == [[1, 1]]
+    assert loaded == ["https://tfhub.dev/google/universal-sentence-encoder/3", "stsb-distilbert-base"]
+    assert (encoder.metric, encoder.threshold) == ("cosine", 0.9)
+    constraints._stock_encoder.cache_clear()
+
+
+def test_what_a_stock_recipe_lacks_is_named(monkeypatch, tmp_path):
+    monkeypatch.setenv("TA_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(stock_resources, "find_spec", lambda module: module != "tensorflow_hub")
+    for recipe in (Recipe("textfooler", "stock"), Recipe("textbugger", "stock"), Recipe("a2t", "stock", strict=True)):
+        with pytest.raises(ModuleNotFoundError, match=r"needs tensorflow_hub: .*\[stock\] extra"):
+            stock_resources.check_stock(recipe)
+    for recipe in (Recipe("textfooler"), Recipe("pwws", "stock"), Recipe("a2t", "stock")):
+        stock_resources.check_stock(recipe)
+    (tmp_path / "word_embeddings").mkdir()
+    (tmp_path / "word_embeddings" / "paragramcf").write_text("503 Service Unavailable")
+    with pytest.raises(DataError, match=r"delete .*paragramcf"):
+        stock_resources.check_stock(Recipe("a2t", "stock"))
+
+
+@pytest.mark.parametrize("lexicon", ["counter-fitted", "wordnet"])
+def test_a_replaced_word_list_is_measured_anew(lexicon, victim, sample, lab, put, monkeypatch):
+    monkeypatch.setattr(lexicons, "local_file", lambda _: paths.user_file("list.json.gz"))
+    attack, texts = Attack(victim, sample, Recipe("pwws", lexicon), n=8), sample.texts(8)
+    for only in ("bad", "best"):
+        table = {word: [only] for text, _ in texts for word in text.split()}
+        put(
+            "list.json.gz",
+            [{"n": {"lemmas": table, "irregular": {}, "endings": []}} if lexicon == "wordnet" else table],
+        )
+        pairs = zip(texts, lab.run(attack).edits, strict=True)
+        new = {word for (text, _), its in pairs for word in apply_edits(text, its).split() if word not in text.split()}
+        assert {word.strip(".,'\"") for word in new} == {only}
+        assert lexicon != "wordnet" or lexicons.wordnet_synonyms(texts[0].text.split()[1]) == {only}
 
 
 def test_the_gradient_is_textattacks(service):

@@ -3,14 +3,13 @@ import json
 import random
 from itertools import combinations
 from pathlib import Path
-from types import SimpleNamespace
 
 import datasets
-import numpy as np
 import pytest
 
 from dynattn_lite.lab import Data
 from dynattn_lite.lab.data import DataError, lexicons, splits
+from dynattn_lite.lab.keys import digest
 
 N = 80
 # The columns of each public source, with rows written for this test, and what row 3 must become.
@@ -68,8 +67,8 @@ HUB = {
 
 
 @pytest.fixture(autouse=True)
-def no_hub(monkeypatch):
-    splits._load.cache_clear()
+def no_hub(monkeypatch, tmp_path):
+    monkeypatch.setenv("DYNATTN_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setattr(datasets.config, "HF_HUB_OFFLINE", True)
     monkeypatch.setattr(datasets.config, "HF_UPDATE_DOWNLOAD_COUNTS", False)
 
@@ -87,15 +86,17 @@ def test_public_sources(name, tmp_path, monkeypatch):
     source, row, expected = HUB[name]
     real_loader, asked = datasets.load_dataset, []
 
-    def from_local_files(*path, split):
+    def from_local_files(*path, split, streaming):
         asked.append(path)
         file = str(tmp_path / f"{split}.parquet")
-        start = N if split == "test" and len(asked) > 1 else 0
+        start = N if split == "test" and name in ("amazon", "enron") else 0
         datasets.Dataset.from_list([row(start + i) for i in range(N)]).to_parquet(file)
-        return real_loader("parquet", data_files={split: file}, split=split, cache_dir=str(tmp_path))
+        return real_loader(
+            "parquet", data_files={split: file}, split=split, cache_dir=str(tmp_path), streaming=streaming
+        )
 
     monkeypatch.setattr(datasets, "load_dataset", from_local_files)
-    train, validation, test = all_splits(name)
+    train, validation, test = all_splits(name, full=True)
     assert set(asked) == {source}
     assert expected in train + validation + test
     assert len(set(train + validation + test)) == N * len(asked) - (name == "wikitext")
@@ -151,8 +152,8 @@ def test_a_bad_file_is_named(put, content, cause):
 
 
 def test_a_missing_corpus_names_both_ways(put, monkeypatch, tmp_path):
-    with pytest.raises(DataError, match=r"amazon_train\.jsonl\.gz.*DYNATTN_DATA_DIR.*fancyzhx/amazon_polarity"):
-        Data("amazon").texts()
+    with pytest.raises(DataError, match=r"fancyzhx/amazon_polarity.*amazon_train\.jsonl\.gz.*DYNATTN_DATA_DIR"):
+        Data("amazon", full=True).texts()
     put("amazon_test.jsonl.gz", reviews(range(9)))
     with pytest.raises(DataError, match=r"amazon_test\.jsonl\.gz alone"):
         Data("amazon").texts()
@@ -164,6 +165,8 @@ def test_a_missing_corpus_names_both_ways(put, monkeypatch, tmp_path):
 def test_bad_requests():
     with pytest.raises(ValueError, match="Did you mean 'amazon'"):
         Data("amazn")
+    with pytest.raises(TypeError, match="True or False"):
+        Data("amazon", full="false")
     with pytest.raises(DataError, match=r"501 texts.*has 500"):
         Data("sample").texts(501)
 
@@ -175,28 +178,9 @@ def test_the_embedded_wordnet_answers_as_nltk_does():
         assert lexicons.wordnet_synonyms(word) == {name for synset in synsets for name in synset if "_" not in name}
 
 
-def test_neighbours_come_from_the_folder_then_from_textattack(put, monkeypatch, tmp_path):
-    from dynattn_lite.lab.attacks.engine import swaps
-
-    def download():
-        raise ConnectionError("offline")
-
-    monkeypatch.setenv("DYNATTN_CACHE_DIR", str(tmp_path / "cache"))
-    monkeypatch.setattr(swaps.WordEmbedding, "counterfitted_GLOVE_embedding", download)
-    with pytest.raises(DataError, match=r"DYNATTN_DATA_DIR.*TextAttack.*offline"):
-        lexicons.find("counter-fitted")
-
-    words = ["good", "fine", "decent", "bad"]
-    angles = np.array([0, 0.3, 0.65, 3])
-    vectors = SimpleNamespace(
-        embedding_matrix=np.column_stack([np.cos(angles), np.sin(angles)]),
-        _word2index={word: i for i, word in enumerate(words)},
-        index2word=words.__getitem__,
-        nearest_neighbours=lambda i, _: np.argsort(abs(angles - angles[i]))[1:],
-    )
-    monkeypatch.setattr(swaps.WordEmbedding, "counterfitted_GLOVE_embedding", lambda: vectors)
-    assert lexicons.read(lexicons.find("counter-fitted"))["good"] == ["fine"]
-    assert lexicons.read(lexicons.find("counter-fitted-large"))["good"] == ["fine", "decent"]
-
-    put("counterfitted_neighbors.json.gz", [{"good": ["great"]}])
-    assert lexicons.read(lexicons.find("counter-fitted")) == {"good": ["great"]}
+def test_a_replaced_corpus_is_read_anew(put):
+    for text in ("one", "two"):
+        put("amazon_train.jsonl.gz", [])
+        put("amazon_test.jsonl.gz", [{"text": text, "label": 0}])
+        assert Data("amazon").texts() == [(text, 0)]
+        assert Data("amazon").fingerprint() == digest([(text, 0)])

@@ -5,32 +5,32 @@ from __future__ import annotations
 import gzip
 import json
 import zlib
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from filelock import FileLock
-
-from .. import paths
+from .. import keys, paths
+from . import origins
 from .sources import DataError
 
 
 class Neighbours(NamedTuple):
     file: str
-    distance: float  # the farthest neighbour, between unit vectors
+    published: str  # what the book's records call this list: the hash of the gzip file that they were made with
 
 
 COUNTER_FITTED = {
-    "counter-fitted": Neighbours("counterfitted_neighbors.json.gz", 0.5),
-    "counter-fitted-large": Neighbours("counterfitted_neighbors_large.json.gz", 0.7),
+    "counter-fitted": Neighbours("counterfitted_neighbors.json.gz", "ecc1a3c727f0"),
+    "counter-fitted-large": Neighbours("counterfitted_neighbors_large.json.gz", "6a87b84a4b83"),
 }
 LEXICONS = ("wordnet", *COUNTER_FITTED)
 
 
 def local_file(name: str) -> Path | None:
+    """The lexicon's file, if it needs no download."""
     if name == "wordnet":
         return paths.bundled("data", "lexicons", "wordnet.json.gz")
-    return paths.user_file(COUNTER_FITTED[name].file)
+    return paths.user_file(COUNTER_FITTED[name].file) or next(iter(origins.cached(name)), None)
 
 
 def file_of(name: str | None) -> Path | None:
@@ -39,45 +39,42 @@ def file_of(name: str | None) -> Path | None:
 
 
 def find(name: str) -> Path:
-    """The lexicon's file: embedded, in DYNATTN_DATA_DIR, or else made from TextAttack's vectors."""
-    if path := local_file(name):
-        return path
-    file, distance = COUNTER_FITTED[name]
-    path = paths.cache("lexicons", file)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(f"{path}.lock"):
-        if not path.exists():
-            from ..attacks.engine.swaps import download_neighbours
-
-            try:
-                table = download_neighbours(distance)
-            except Exception as error:  # TextAttack raises a bare Exception for a failed download
-                raise DataError(
-                    f"the {name} lexicon was found neither way. Either put {file} in the folder that DYNATTN_DATA_DIR "
-                    f"names, or let TextAttack download its vectors, which failed with {type(error).__name__}: {error}"
-                ) from error
-            draft = path.with_suffix(".draft")
-            draft.write_bytes(gzip.compress(json.dumps(table, sort_keys=True).encode(), mtime=0))
-            draft.rename(path)
-    return path
+    """The lexicon's file: embedded, in DYNATTN_DATA_DIR, or else rebuilt from its origin."""
+    return local_file(name) or origins.fetch(name)[0]
 
 
-@cache
+def fingerprint(name: str) -> str:
+    """A hash of the lexicon's file. The book's own lists are known by their content, however it was compressed."""
+    path = find(name)
+    if name in COUNTER_FITTED and origins.holds(path, *origins.listing(name)["makes"].values()):
+        return COUNTER_FITTED[name].published
+    return keys.fingerprint(path)
+
+
 def read(path: Path) -> dict[str, Any]:
+    """What the file holds now. It is parsed again only if its bytes have changed."""
+    return _parse(path.name, path.read_bytes())
+
+
+@lru_cache(maxsize=4)
+def _parse(name: str, content: bytes) -> dict[str, Any]:
     try:
-        table = json.loads(gzip.decompress(path.read_bytes()))
+        table = json.loads(gzip.decompress(content))
     except (OSError, EOFError, ValueError, zlib.error) as error:
-        raise DataError(f"{path.name} is not a whole gzip file of JSON: {error}") from error
+        raise DataError(f"{name} is not a whole gzip file of JSON: {error}") from error
     if not isinstance(table, dict) or not all(isinstance(entry, dict | list) for entry in table.values()):
-        raise DataError(f"{path.name} must hold one object that maps each word to a list of words")
+        raise DataError(f"{name} must hold one object that maps each word to a list of words")
     return table
 
 
-def wordnet_synonyms(word: str) -> set[str]:
+def wordnet_synonyms(word: str, wordnet: dict[str, Any] | None = None) -> set[str]:
     """The one-word lemmas of every sense of a word, as NLTK's ``wordnet.synsets`` finds them."""
     word = word.lower()
     found: set[str] = set()
-    for part in _wordnet().values():
+    if wordnet is None:
+        path = find("wordnet")
+        wordnet = _wordnet(path, path.stat().st_ctime_ns)  # reading it for every word would be slow
+    for part in wordnet.values():
         stems = [word.removesuffix(old) + new for old, new in part["endings"] if word.endswith(old)]
         for form in (word, *part["irregular"].get(word, stems)):
             found.update(part["lemmas"].get(form, ()))
@@ -89,6 +86,6 @@ def stopwords() -> frozenset[str]:
     return frozenset(paths.bundled("data", "lexicons", "stopwords.txt").read_text().split())
 
 
-@cache
-def _wordnet() -> dict[str, Any]:
-    return read(find("wordnet"))
+@lru_cache(maxsize=1)
+def _wordnet(path: Path, _changed: int) -> dict[str, Any]:
+    return read(path)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import multimode
 
 from ..keys import digest
@@ -31,7 +31,7 @@ class OwnData(Data):
     def shortened(self, words: int) -> OwnData:
         """The same texts, each cut to its first so many words."""
         rows = tuple(Text(" ".join(text.split()[:words]), label) for text, label in self.rows)
-        return OwnData(self.name, self.split, words, self.content, rows, self.labels)
+        return replace(self, max_words=words, rows=rows)
 
     @property
     def classes(self) -> tuple[str, ...]:

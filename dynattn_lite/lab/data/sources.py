@@ -1,4 +1,4 @@
-"""Each corpus, and the order in which it is looked for: DYNATTN_DATA_DIR, then its public source."""
+"""Each corpus, and how it is read from a file or streamed from the Hugging Face hub."""
 
 from __future__ import annotations
 
@@ -11,6 +11,8 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
+
+from tqdm import tqdm
 
 from .. import paths
 from ..keys import digest
@@ -96,7 +98,7 @@ SOURCES = {
 
 
 def local_files(name: str) -> tuple[Path, ...]:
-    """The corpus's files on this machine: all of them, or none."""
+    """The corpus's files in the package or in DYNATTN_DATA_DIR: all of them, or none."""
     source = SOURCES[name]
     names = [f"{file}.jsonl.gz" for file in source.files]
     if not source.hub:
@@ -117,19 +119,19 @@ def read_file(path: Path, classes: int) -> Iterator[Text]:
         raise DataError(f"{path.name} is not a whole gzip file of UTF-8 text: {error}") from error
 
 
-def read_hub(name: str) -> list[Iterator[Text]]:
+def read_hub(name: str, split: str) -> Iterator[Text]:
     import datasets
 
     source = SOURCES[name]
     try:
-        parts = [datasets.load_dataset(*source.hub, split=split) for split in source.hub_splits]
+        rows = datasets.load_dataset(*source.hub, split=split, streaming=True)
+        yield from map(source.convert, tqdm(rows, f"streaming {name} {split}", unit="row", mininterval=5, leave=False))
     except Exception as error:  # datasets has a different error for each way of being offline
         files = " and ".join(f"{file}.jsonl.gz" for file in source.files)
+        cause = " ".join(f"{type(error).__name__}: {error}".split())
         raise DataError(
-            f"{name} was found neither way. Either put {files} in the folder that DYNATTN_DATA_DIR names, or let "
-            f"this machine download {source.hub[0]}, which failed with {type(error).__name__}: {error}"
+            f"cannot stream {source.hub[0]} ({cause}). Try again, or put {files} in DYNATTN_DATA_DIR"
         ) from error
-    return [(source.convert(row) for row in part) for part in parts]
 
 
 def _parse(line: str, classes: int, where: str) -> Text:

@@ -2,15 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+import sqlite3
+import sys
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
 
-from ..keys import check_count, check_name, digest
-from .sources import SOURCES, DataError, Text, local_files, read_file, read_hub
+from filelock import FileLock
 
-SPLITS = ("train", "validation", "test")
+from .. import paths
+from ..keys import check_count, check_name, fingerprint
+from . import origins, table
+from .sources import SOURCES, DataError, Text, local_files, read_file, read_hub
+from .table import SPLITS
+
+_Splits = dict[str, tuple[Sequence[Text], str]]
 
 
 @dataclass(frozen=True)
@@ -21,17 +29,21 @@ class Data:
         name: ``sample``, ``amazon``, ``twitter``, ``enron``, ``yelp``, ``ted``, ``headlines`` or ``wikitext``.
         split: ``train``, ``validation`` or ``test``.
         max_words: Longer texts are left out, except e-mails and WikiText paragraphs, which are cut.
+        full: Read the whole corpus on the Hugging Face hub, and not the book's sample of it.
     """
 
     name: str
     split: str = "test"
     max_words: int | None = None
+    full: bool = field(default=False, metadata={"keyed": False})  # the fingerprint tells the two apart
 
     def __post_init__(self) -> None:
         check_name("data set", self.name, SOURCES)
         check_name("split", self.split, SPLITS)
         if self.max_words is not None:
             check_count("max_words", self.max_words)
+        if not isinstance(self.full, bool):
+            raise TypeError(f"full must be True or False, not {self.full!r}")
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -40,7 +52,8 @@ class Data:
 
     @property
     def is_local(self) -> bool:
-        return bool(local_files(self.name))
+        """Whether a stored record counts only if it has this corpus's fingerprint."""
+        return self.full or bool(local_files(self.name) or origins.cached(self.name))
 
     def part(self, split: str) -> Data:
         """Another split of the same corpus."""
@@ -48,44 +61,59 @@ class Data:
 
     def texts(self, n: int | None = None) -> list[Text]:
         """The first n ``(text, label)`` pairs, or all of them."""
-        texts = self._loaded()[0]
-        if n is not None and n > len(texts):
-            raise DataError(f"{n} texts were asked for, and the {self.split} split of {self.name} has {len(texts)}")
-        return texts[:n]
+        if n is not None and n > (count := self.count()):
+            raise DataError(f"{n} texts were asked for, and the {self.split} split of {self.name} has {count}")
+        return list(self.view()[:n])
+
+    def view(self) -> Sequence[Text]:
+        """All the texts, to index, slice or loop over. Those of a full corpus stay on disk."""
+        return self._loaded()[0]
+
+    def count(self) -> int:
+        """The number of texts."""
+        return len(self.view())
 
     def fingerprint(self) -> str:
         return self._loaded()[1]
 
-    def _loaded(self) -> tuple[list[Text], str]:
-        files = tuple((path, path.stat().st_mtime_ns) for path in local_files(self.name))
-        return _load(self.name, self.max_words, files)[self.split]
+    def _loaded(self) -> tuple[Sequence[Text], str]:
+        files = local_files(self.name)
+        if self.full and not files:
+            path = _streamed(self.name, self.max_words)
+            return _open(path, path.stat().st_ctime_ns)[self.split]
+        files = files or origins.fetch(self.name)
+        return _load(self.name, self.max_words, files, tuple(map(fingerprint, files)))[self.split]
 
 
 @lru_cache(maxsize=4)
-def _load(name: str, max_words: int | None, files: tuple[tuple[Path, int], ...]) -> dict[str, tuple[list[Text], str]]:
+def _load(name: str, max_words: int | None, files: tuple[Path, ...], _fingerprints: tuple[str, ...]) -> _Splits:
     source = SOURCES[name]
-    parts = [read_file(path, len(source.classes)) for path, _ in files] or read_hub(name)
-    *train, test = (_tidy(part, max_words, source.truncate) for part in parts)
-    # A text's split follows from its hash, so neither a file's order nor a repeat can move it.
-    splits: dict[str, list[Text]] = {split: [] for split in SPLITS}
-    if train:
-        splits["test"] = list(test.values())
-        shares = ["validation"] + ["train"] * 7
-        rest = {key: text for key, text in train[0].items() if key not in test}
-    else:
-        shares = ["validation", "test"] + ["train" if source.trains else "test"] * 6
-        rest = test
-    for key, text in rest.items():
-        splits[shares[int(key, 16) % len(shares)]].append(text)
-    return {split: (texts, digest(texts)) for split, texts in splits.items()}
+    with closing(sqlite3.connect(":memory:")) as database:
+        table.fill(database, source, [read_file(path, len(source.classes)) for path in files], max_words)
+        return {split: (tuple(texts), mark) for split, (texts, mark) in table.read(database).items()}
 
 
-def _tidy(texts: Iterable[Text], max_words: int | None, truncate: bool) -> dict[str, Text]:
-    """Each distinct text within the length limit, under its case-blind hash and shuffled by it."""
-    kept: dict[str, Text] = {}
-    for text, label in texts:
-        words = (text or "").split()
-        if words and (truncate or max_words is None or len(words) <= max_words):
-            text = " ".join(words[:max_words])
-            kept.setdefault(digest(text.lower()), Text(text, label))
-    return dict(sorted(kept.items()))
+def _streamed(name: str, max_words: int | None) -> Path:
+    """The hub's corpus in the cache. It appears whole or not at all, with its fingerprints inside it."""
+    source, path = SOURCES[name], paths.cache("hub", f"{name}-{max_words or 'all'}.sqlite")
+    if path.exists():
+        return path
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{path}.lock"):
+        if not path.exists():
+            print(f"Streaming all of {source.hub[0]}. Its terms are on its Hugging Face page.", file=sys.stderr)
+            draft = path.with_suffix(".draft")
+            draft.unlink(missing_ok=True)
+            with closing(sqlite3.connect(draft)) as database:
+                database.execute("PRAGMA journal_mode = OFF")  # a draft is never taken up again
+                table.fill(database, source, [read_hub(name, split) for split in source.hub_splits], max_words)
+            draft.replace(path)
+    return path
+
+
+@lru_cache(maxsize=4)
+def _open(path: Path, _changed: int) -> _Splits:
+    try:
+        return table.read(sqlite3.connect(f"{path.as_uri()}?immutable=1", uri=True, check_same_thread=False))
+    except sqlite3.DatabaseError as error:
+        raise DataError(f"{path} is damaged ({error}): delete it, and it is streamed again") from error

@@ -5,9 +5,11 @@ from __future__ import annotations
 import importlib.util
 import math
 import random
-from collections.abc import Iterator
+from array import array
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -41,7 +43,7 @@ def train(victim: Victim, progress: Path | None = None) -> tuple[Any, Any]:
     Now and then it saves to the file `progress`, and it resumes from that file if it exists.
     """
     assert victim.data is not None
-    texts = victim.data.texts()[: victim.train_texts]
+    texts = victim.data.view()[: victim.train_texts]
     if not texts:
         raise DataError(f"{victim.data.name} has no training texts")
     if isinstance(victim.hardening, AdversarialTraining) and not importlib.util.find_spec("textattack"):
@@ -65,7 +67,7 @@ def train(victim: Victim, progress: Path | None = None) -> tuple[Any, Any]:
     return model.eval().cpu(), tokenizer
 
 
-def _fit(model: Any, tokenizer: Any, texts: list[Text], victim: Victim, progress: Path | None) -> None:
+def _fit(model: Any, tokenizer: Any, texts: Sequence[Text], victim: Victim, progress: Path | None) -> None:
     per_epoch = math.ceil(len(texts) / BATCH)
     steps = victim.epochs * per_epoch
     weights = [weight for weight in model.parameters() if weight.requires_grad]
@@ -78,7 +80,8 @@ def _fit(model: Any, tokenizer: Any, texts: list[Text], victim: Victim, progress
     # A practised defence has a stream of draws of its own, which cannot be taken up midway.
     last_save = steps - per_epoch if isinstance(victim.hardening, Practice) else steps
     batches = islice(_epochs(model, tokenizer, texts, victim, checkpoint.notes), done, None)
-    for rows in tqdm(batches, f"training {victim.name}", steps, initial=done, unit="batch", mininterval=5, leave=False):
+    for lazy in tqdm(batches, f"training {victim.name}", steps, initial=done, unit="batch", mininterval=5, leave=False):
+        rows = list(lazy)
         batch = tokenizer.pad({"input_ids": [ids for ids, _ in rows]}, return_tensors="pt").to(model.device)
         _backward(model, batch, torch.tensor([label for _, label in rows], device=model.device), victim)
         torch.nn.utils.clip_grad_norm_(weights, 1.0)
@@ -91,38 +94,41 @@ def _fit(model: Any, tokenizer: Any, texts: list[Text], victim: Victim, progress
 
 
 def _epochs(
-    model: Any, tokenizer: Any, texts: list[Text], victim: Victim, notes: dict[str, Any]
-) -> Iterator[list[_Row]]:
-    """Every batch in turn. Adversarial texts join an epoch's batches, so they add no steps.
+    model: Any, tokenizer: Any, texts: Sequence[Text], victim: Victim, notes: dict[str, Any]
+) -> Iterator[Iterator[_Row]]:
+    """Every batch in turn, encoded as it is read. Adversarial texts join an epoch's batches, so they add no steps.
 
     They are kept in `notes`, because a resumed run no longer has the weights that they were made on.
     """
+    limit = max_tokens(model, tokenizer)
 
-    def encode(texts: list[Text]) -> list[_Row]:
-        encoded = (tokenizer(text, truncation=True, max_length=max_tokens(model, tokenizer)) for text, _ in texts)
-        return [(each["input_ids"], label) for each, (_, label) in zip(encoded, texts, strict=True)]
+    def encode(text: Text) -> _Row:
+        return tokenizer(text.text, truncation=True, max_length=limit)["input_ids"], text.label
 
-    rows, shuffler, chooser = encode(texts), random.Random(victim.seed), random.Random(f"attacks {victim.seed}")
+    lengths = array("i", (len(encode(text)[0]) for text in texts))
+    shuffler, chooser = random.Random(victim.seed), random.Random(f"attacks {victim.seed}")
     for epoch in range(victim.epochs):
-        batches = _batches(rows, shuffler)
+        order, starts = _batches(lengths, shuffler)
+        joining = defaultdict(list)
         if epoch and isinstance(victim.hardening, AdversarialTraining):
             if (name := f"attack {epoch}") not in notes:
                 found = adversarial_texts(model, tokenizer, texts, victim.hardening, chooser)
-                notes[name] = encode(found), chooser.getstate()
+                notes[name] = list(map(encode, found)), chooser.getstate()
             adversarial, (version, state, spare) = notes[name]
             chooser.setstate((version, tuple(state), spare))
             for row in adversarial:
-                chooser.choice(batches).append(row)
+                joining[chooser.choice(starts)].append(row)
         with _practising(model, tokenizer, texts, victim) if epoch == victim.epochs - 1 else nullcontext():
-            yield from batches
+            for at in starts:
+                yield chain((encode(texts[index]) for index in order[at : at + BATCH]), joining.get(at, ()))
 
 
-def _practising(model: Any, tokenizer: Any, texts: list[Text], victim: Victim) -> Any:
+def _practising(model: Any, tokenizer: Any, texts: Sequence[Text], victim: Victim) -> Any:
     if not isinstance(victim.hardening, Practice):
         return nullcontext()
     if isinstance(defence := victim.hardening.defence, HideRare):
         # A training text has counted its own words once, and a new text has not.
-        return defend(model, KnownWords.from_texts([text for text, _ in texts], defence.count + 1), tokenizer=tokenizer)
+        return defend(model, KnownWords.from_texts((text for text, _ in texts), defence.count + 1), tokenizer=tokenizer)
     return defend(model, defence, tokenizer=tokenizer, seed=victim.seed)
 
 
@@ -164,8 +170,14 @@ def _choose_weights(model: Any, tokenizer: Any, victim: Victim) -> Any:
     return tuned
 
 
-def _batches(rows: list[_Row], shuffler: random.Random) -> list[list[_Row]]:
-    pool, rows = BATCH * _SORTED_BATCHES, shuffler.sample(rows, len(rows))
-    pools = (sorted(rows[at : at + pool], key=lambda row: len(row[0])) for at in range(0, len(rows), pool))
-    batches = [each[at : at + BATCH] for each in pools for at in range(0, len(each), BATCH)]
-    return shuffler.sample(batches, len(batches))
+def _batches(lengths: Sequence[int], shuffler: random.Random) -> tuple[Sequence[int], list[int]]:
+    """The texts' places in an epoch's order, and where in it each batch starts."""
+    pool, order = BATCH * _SORTED_BATCHES, array("i", range(len(lengths)))
+    # These three make the draws of `shuffler.sample`, which the published weights need, in a tenth of its memory.
+    shuffler.shuffle(order)
+    order.reverse()
+    shuffler.randrange(1)
+    for at in range(0, len(order), pool):
+        order[at : at + pool] = array("i", sorted(order[at : at + pool], key=lengths.__getitem__))
+    starts = range(0, len(order), BATCH)
+    return order, shuffler.sample(starts, len(starts))

@@ -8,11 +8,11 @@ import os
 import sys
 import warnings
 from functools import lru_cache
-from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
 from ...data import lexicons
+from ..stock import textattack_cache
 
 
 def _import_quietly() -> None:
@@ -23,8 +23,7 @@ def _import_quietly() -> None:
     embedded = SimpleNamespace(words=lambda _language: sorted(lexicons.stopwords()))
     # Without this marker TextAttack downloads NLTK and stanza data. It is left only during the import,
     # so that a user's own TextAttack still sets itself up.
-    folder = Path(os.environ.get("TA_CACHE_DIR") or Path.home() / ".cache" / "textattack")
-    marker, exists = str(folder / "post_install_check_3"), os.path.exists
+    marker, exists = str(textattack_cache() / "post_install_check_3"), os.path.exists
     with (
         mock.patch("os.path.exists", lambda path: path == marker or exists(path)),
         mock.patch.dict(vars(nltk.corpus), stopwords=embedded),  # it reads NLTK's stop words as it loads

@@ -15,7 +15,7 @@ from nltk.tag import PerceptronTagger
 from textattack.constraints import Constraint, PreTransformationConstraint
 from textattack.constraints.grammaticality import PartOfSpeech
 from textattack.constraints.pre_transformation import StopwordModification
-from textattack.constraints.semantics.sentence_encoders import SentenceEncoder
+from textattack.constraints.semantics.sentence_encoders import SBERT, SentenceEncoder, UniversalSentenceEncoder
 from torch import Tensor
 
 from ....words import words_in
@@ -111,6 +111,31 @@ class SimilarSentence(SentenceEncoder):
                 text.attack_attrs["similarity_score"] = 1.0
             return transformed_texts
         return super()._check_constraint_many(transformed_texts, reference_text)
+
+
+class SharedUSE(UniversalSentenceEncoder):
+    """TextAttack's own encoder. It would load a copy for each attack, and every text has an attack of its own."""
+
+    def encode(self, sentences: list[str]) -> Any:
+        with _encoder_in_use:
+            return _stock_encoder(UniversalSentenceEncoder, large="large" in self._tfhub_url).encode(sentences)
+
+
+class SharedSBERT(SentenceEncoder):
+    """Likewise for A2T's encoder."""
+
+    def __init__(self, model_name: str, **options: Any) -> None:
+        super().__init__(**options)
+        self.model_name = model_name
+
+    def encode(self, sentences: list[str]) -> Any:
+        with _encoder_in_use:
+            return _stock_encoder(SBERT, model_name=self.model_name).encode(sentences)
+
+
+@cache
+def _stock_encoder(kind: Any, **options: Any) -> Any:
+    return kind(**options)
 
 
 @dataclass(frozen=True)

@@ -93,8 +93,8 @@ def _local_parts(recipe: Recipe, client: Client, lexicon: Path | None) -> dict[s
     }
     parts |= {name: partial(swaps.SeededTypo, getattr(transformations, name), client.seed) for name in _TYPOS}
     if lexicon is None:  # TextAttack's own vectors and sentence encoders
-        return parts
-    swap = swaps.WordNetSwap if recipe.lexicon == "wordnet" else partial(swaps.NeighbourSwap, lexicon)
+        return parts | {"UniversalSentenceEncoder": constraints.SharedUSE, "SBERT": constraints.SharedSBERT}
+    swap = partial(swaps.WordNetSwap if recipe.lexicon == "wordnet" else swaps.NeighbourSwap, lexicon)
     similar = partial(constraints.SimilarSentence, client.service)
     return parts | {
         "WordSwapWordNet": swap,

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from textattack.shared import WordEmbedding
 from textattack.shared.utils import is_one_word
 from textattack.transformations import WordSwap, WordSwapHomoglyphSwap
 from textattack.transformations.word_swaps.word_swap_embedding import recover_word_case
@@ -21,21 +20,22 @@ from ...data import lexicons
 from ...keys import seed_from
 from ...proofreading import Proofreader
 
-_NEIGHBOURS = 8  # as in the published lists
 _MOST_REPEATS = 8
 _TYPOS_PER_WORD = 3
 _numpy_state = threading.Lock()
+_is_one_word = lru_cache(maxsize=2**16)(is_one_word)
 
 
 class WordNetSwap(WordSwap):
     """TextAttack's WordNet swap, without NLTK's corpus or its download."""
 
-    def __init__(self, max_candidates: int | None = None) -> None:
+    def __init__(self, file: Path, max_candidates: int | None = None) -> None:
         super().__init__()
-        self.max_candidates = max_candidates
+        self.wordnet, self.max_candidates = lexicons.read(file), max_candidates
 
     def _get_replacement_words(self, word: str) -> list[str]:
-        return list(_wordnet_swaps(word)[: self.max_candidates])
+        others = lexicons.wordnet_synonyms(word, self.wordnet) - {word}
+        return sorted(filter(_is_one_word, others))[: self.max_candidates]
 
 
 class NeighbourSwap(WordSwap):
@@ -121,20 +121,3 @@ def _slips(word: str) -> list[str]:
             typos |= {head + tail, head + 2 * letter + tail, f"{head} {letter}{tail}"}
             typos |= {head + tail[0] + letter + tail[1:]} if tail[:1].isalpha() else set()
     return sorted(typos - {word}, key=seed_from)
-
-
-def download_neighbours(distance: float) -> dict[str, list[str]]:
-    """Each word's neighbours within a distance, from the vectors that TextAttack downloads."""
-    vectors = WordEmbedding.counterfitted_GLOVE_embedding()
-    unit = vectors.embedding_matrix / np.linalg.norm(vectors.embedding_matrix, axis=1, keepdims=True).clip(1e-12)
-    table = {}
-    for word, index in vectors._word2index.items():
-        nearest = vectors.nearest_neighbours(index, _NEIGHBOURS)
-        if close := [vectors.index2word(i) for i in nearest if np.linalg.norm(unit[i] - unit[index]) <= distance]:
-            table[word] = close
-    return table
-
-
-@lru_cache(maxsize=4096)
-def _wordnet_swaps(word: str) -> tuple[str, ...]:
-    return tuple(sorted(other for other in lexicons.wordnet_synonyms(word) if other != word and is_one_word(other)))
