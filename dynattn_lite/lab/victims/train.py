@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import importlib.util
 import math
 import random
@@ -100,9 +101,10 @@ def _epochs(
 
     They are kept in `notes`, because a resumed run no longer has the weights that they were made on.
     """
-    limit = max_tokens(model, tokenizer)
+    # A tokenizer saves its last call's settings, so a late call to it would change the victim's fingerprint.
+    limit, twin = max_tokens(model, tokenizer), copy.deepcopy(tokenizer)
 
-    def encode(text: Text) -> _Row:
+    def encode(text: Text, tokenizer: Any = tokenizer) -> _Row:
         return tokenizer(text.text, truncation=True, max_length=limit)["input_ids"], text.label
 
     lengths = array("i", (len(encode(text)[0]) for text in texts))
@@ -120,7 +122,7 @@ def _epochs(
                 joining[chooser.choice(starts)].append(row)
         with _practising(model, tokenizer, texts, victim) if epoch == victim.epochs - 1 else nullcontext():
             for at in starts:
-                yield chain((encode(texts[index]) for index in order[at : at + BATCH]), joining.get(at, ()))
+                yield chain((encode(texts[index], twin) for index in order[at : at + BATCH]), joining.get(at, ()))
 
 
 def _practising(model: Any, tokenizer: Any, texts: Sequence[Text], victim: Victim) -> Any:
