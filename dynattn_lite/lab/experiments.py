@@ -13,7 +13,7 @@ import torch
 from .attacks import Recipe, apply_edits
 from .bleu import bleu
 from .data import Data, Text, lexicons
-from .keys import check_count, digest, seed_from
+from .keys import Identified, check_count, describe, digest, seed_from
 from .variants import Proofread
 from .victims import Victim
 from .victims.hardening import Bottleneck, Sampling
@@ -38,7 +38,7 @@ class Case(NamedTuple):
         return {"text": self.text.id, "label": self.text.label, **result}
 
 
-class Experiment:
+class Experiment(Identified):
     """The parts that every experiment has. Subclasses are frozen dataclasses."""
 
     victim: Victim
@@ -67,8 +67,8 @@ class Experiment:
         return any(isinstance(each, Proofread) for each in self.defence)
 
     def seed_for(self, text: Text, purpose: str = "") -> int:
-        """A stream of draws that no other text, purpose or experiment shares."""
-        return seed_from(digest(self), text.id, purpose)
+        """A stream of draws that no other text, purpose or experiment shares. An edit of one's own code keeps it."""
+        return seed_from(digest(describe(self, code=False)), text.id, purpose)
 
     def measure(self, service: Service, cases: Sequence[Case], lexicon: Path | None) -> list[Record]:
         truths = truths_of(service, cases)

@@ -19,6 +19,7 @@ from typing import Any
 from filelock import FileLock
 
 from .experiments import Experiment, Record
+from .former_records import former_files
 from .keys import describe, digest
 
 FORMAT = 1
@@ -50,10 +51,11 @@ def read_logs(experiment: Experiment, folders: Sequence[Path]) -> list[Log]:
     logs: dict[str, Log] = {}
     order: dict[str, tuple[int, str]] = {}
     for rank, folder in enumerate(folders):
-        for path in sorted(folder.glob(f"*/*-{digest(experiment)}-*.jsonl")):
+        former = {each.path: each.made_by for each in former_files(experiment, folder)}
+        for path in [*sorted(folder.glob(f"*/*-{digest(experiment)}-*.jsonl")), *former]:
             for line in read_lines(path):
                 if "made_by" in line:
-                    log = Log(line["made_by"], path.relative_to(folder).as_posix())
+                    log = Log(former.get(path, line["made_by"]), path.relative_to(folder).as_posix())
                     logs.setdefault(path.name, log).runs.append(line)
                     order.setdefault(path.name, (-rank, line["started"]))
                 elif "index" in line and path.name in logs:

@@ -3,6 +3,7 @@ import json
 import re
 import shutil
 from html.parser import HTMLParser
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -111,7 +112,8 @@ def test_the_report_is_self_contained_and_markup_stays_text(finished):
     assert sorted(order, key=page.words.index) == order
 
 
-def test_the_reports_code_defends_the_model(finished):
+def test_the_reports_code_defends_the_model(finished, model, monkeypatch):
+    monkeypatch.chdir(Path(model).parent)
     names = {}
     exec(Page(finished[1] / "report.html").code, names)
     batch = names["tokenizer"]("a very good and very funny film " * 6, return_tensors="pt")
@@ -246,7 +248,8 @@ def test_a_weak_or_lopsided_model_is_not_taken_for_swapped_labels():
     ],
     ids=["lora", "prefix", "prompt"],
 )
-def test_an_adapter_answers_as_it_did_when_it_was_saved(small_bert, sample, tmp_path, config):
+def test_an_adapter_answers_as_it_did_when_it_was_saved(small_bert, sample, tmp_path, config, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     base = transformers.AutoModelForSequenceClassification.from_pretrained(small_bert, num_labels=3)
     adapted = peft.get_peft_model(base, config).eval()
     adapted.save_pretrained(tmp_path / "adapter")

@@ -15,7 +15,7 @@ import pytest
 
 from dynattn_lite import DefensiveDropout, DynamicAttention
 from dynattn_lite.lab import Attack, Data, Lab, Predict, Recipe, Replay, Victim
-from dynattn_lite.lab.keys import describe
+from dynattn_lite.lab.keys import describe, fingerprint
 from dynattn_lite.lab.records import RecordError, Writer, read_lines, read_logs
 from dynattn_lite.lab.runner import lab as lab_module
 from dynattn_lite.lab.victims import store
@@ -118,7 +118,8 @@ def test_more_texts_cost_only_the_new_ones(attack, unbroken, lab):
 def test_texts_that_share_batches_as_on_a_gpu(attack, unbroken, lab, monkeypatch):
     from dynattn_lite.lab.runner import worker
 
-    service = worker._service(store.weights(attack.victim), None, "float32")
+    weights = store.weights(attack.victim)
+    service = worker._service(weights, None, "float32", fingerprint(weights))
     monkeypatch.setattr(service, "fills_batches", True)
     monkeypatch.setattr(Attack, "texts_per_task", 8)
     pd.testing.assert_frame_equal(

@@ -90,7 +90,7 @@ class Findings:
         return {
             "format": FORMAT,
             "n": self.evaluation.n,
-            "model": self.inputs.model,
+            "model": self.model_name,
             "data": {"source": self.inputs.source, **data},
             "attack": asdict(self.evaluation.recipe),
             "seed": self.evaluation.seed,

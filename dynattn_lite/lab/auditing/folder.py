@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -17,9 +17,9 @@ _OURS = ("report.html", "summary.json", "adversarial.csv", "records", "notebooks
 
 
 @contextmanager
-def claimed(out: Path, identity: Mapping[str, Any]) -> Iterator[None]:
+def claimed(out: Path, identity: Mapping[str, Any], former_models: Collection[str] = ()) -> Iterator[None]:
     """Mark the folder as this audit's, unless it holds another run. An audit that measured nothing leaves it free."""
-    _claim(out, identity)
+    _claim(out, identity, former_models)
     try:
         yield
     finally:
@@ -27,7 +27,7 @@ def claimed(out: Path, identity: Mapping[str, Any]) -> Iterator[None]:
             (out / _IDENTITY).unlink(missing_ok=True)
 
 
-def _claim(out: Path, identity: Mapping[str, Any]) -> None:
+def _claim(out: Path, identity: Mapping[str, Any], former_models: Collection[str]) -> None:
     if out.exists() and not out.is_dir():
         raise ValueError(f"the output folder {out} is a file: choose another --out")
     out.mkdir(parents=True, exist_ok=True)
@@ -44,6 +44,8 @@ def _claim(out: Path, identity: Mapping[str, Any]) -> None:
         raise ValueError(f"{out} holds an {_IDENTITY} that is no audit's: choose another --out") from None
     if newer:
         raise ValueError(f"{out} holds an audit of format {stored['format']}: upgrade dynattn-lite to resume it")
+    if stored.get("model") in former_models:
+        stored["model"] = identity["model"]
     if different := [name for name, value in identity.items() if stored.get(name) != value]:
         raise ValueError(
             f"{out} holds another run, which differs in its {' and '.join(different)}: choose another --out"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from bisect import bisect_right
 from collections import Counter
 from dataclasses import dataclass
@@ -83,7 +84,7 @@ def read_inputs(model: str | Path, data: str | Path | None, **reading: Any) -> I
                 f"The sample's negative and positive reviews were taken as {classes[0]!r} and {classes[1]!r}. "
                 "Unless that is what they mean, audit the model on your own texts."
             )
-    elif Path(data).exists():
+    elif Path(os.path.expanduser(data)).exists():  # noqa: PTH111 (Path.expanduser raises on an unknown user)
         source = Path(data).name
     skipped = {value: SKIP for value, to in (reading.get("label_map") or {}).items() if to == SKIP}
     file = read_labelled(local_files("sample")[1] if data is None else data, classes, **reading)

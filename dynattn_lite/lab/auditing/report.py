@@ -55,7 +55,10 @@ def render(findings: Findings) -> bytes:
 def code_for(findings: Findings) -> str:
     """A script that loads the model and puts the calibrated setting on it."""
     name, tokenizer, setting = findings.inputs.model, findings.inputs.tokenizer, findings.calibration.best.setting
-    model, words = (json.dumps(each, ensure_ascii=False) for each in (name, tokenizer.name_or_path))
+    model = json.dumps(name, ensure_ascii=False)
+    if findings.evaluation.victim.is_folder:  # a report is passed on, so it does not say where that lies
+        model = json.dumps(f"./{findings.model_name}", ensure_ascii=False) + "  # put the path of its folder here"
+    words = "name" if tokenizer.name_or_path == name else "model.active_peft_config.base_model_name_or_path"
     if adapters.base_of(name):
         imports = "from peft import AutoPeftModelForSequenceClassification\nfrom transformers import AutoTokenizer"
         classes = len(findings.inputs.classes)
@@ -70,7 +73,7 @@ def code_for(findings: Findings) -> str:
     return (
         f"{imports}\n\nfrom dynattn_lite import DynamicAttention, defend\n\n"
         f"name = {model}\nmodel = {load}.eval()\n"
-        f"tokenizer = AutoTokenizer.from_pretrained({'name' if words == model else words})\n"
+        f"tokenizer = AutoTokenizer.from_pretrained({words})\n"
         f"{padding}defend(model, DynamicAttention(beta={setting.beta}, m={setting.m}), tokenizer=tokenizer)"
     )
 

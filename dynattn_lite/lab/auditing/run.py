@@ -81,7 +81,8 @@ def audit(
     if out.resolve().is_relative_to(inputs.model):
         raise ValueError("the output folder is inside the model's, and would change it: choose another --out")
     lexicons.file_of(recipe.lexicon)  # a missing one fails now, and not after calibration
-    with folder.claimed(out, study.identity()), closing(_LabWithoutForecasts(out, jobs=jobs, fresh=True)) as lab:
+    claim = folder.claimed(out, study.identity(), study.former_models(out))
+    with claim, closing(_LabWithoutForecasts(out, jobs=jobs, fresh=True)) as lab:
         study.try_model()
         for note in study.notes:
             tell(note)

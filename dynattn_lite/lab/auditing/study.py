@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import sys
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from ...defences import DynamicAttention
@@ -13,7 +14,8 @@ from ..attacks import Recipe
 from ..data import DataError, Text
 from ..data.own import OwnData, shuffled
 from ..experiments import Experiment
-from ..keys import digest
+from ..former_records import paths_in
+from ..keys import describe, digest
 from ..runner import Lab
 from ..victims import Victim
 from ..victims.service import Service
@@ -77,6 +79,14 @@ class Study:
             "seed": self.evaluation.seed,
             "max_drop": self.max_drop,
         }
+
+    def former_models(self, out: Path) -> list[str]:
+        """The identities that the model had when they held its folder's path, here or where its records were made."""
+        if not (victim := self.evaluation.victim).is_folder:
+            return []
+        version = version_of(victim.model, whole_folder=True)
+        places = {victim.model, *paths_in(out / "records")}
+        return [digest(describe(victim) | {"model": place}, version) for place in places]
 
     def typical_experiments(self) -> list[Experiment]:
         """Those of a run whose calibration stops halfway up each ladder, for a forecast."""

@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 from .. import hardware, paths
 from ..experiments import Attack, Case, Experiment, word_list
-from ..keys import check_count, check_name, digest
+from ..keys import check_count, check_name, current, digest
 from ..records import Log, Writer, file_for, read_logs
 from ..victims.service import GPU_TEXTS_AT_ONCE
 from ..victims.store import weights
@@ -68,6 +68,10 @@ class Lab:
             return self.run({0: experiments})[0]
         if not isinstance(experiments, Mapping) or not all(isinstance(e, Experiment) for e in experiments.values()):
             raise TypeError("run takes an experiment, or a dictionary whose values are experiments")
+        with current(*experiments.values()):
+            return self._run(experiments)
+
+    def _run(self, experiments: Mapping[_Key, Experiment]) -> dict[_Key, pd.DataFrame]:
         largest: dict[str, Experiment] = {}
         for experiment in (each for wanted in experiments.values() for each in (wanted.source, wanted) if each):
             if experiment.n >= largest.get(digest(experiment), experiment).n:
@@ -101,7 +105,8 @@ class Lab:
         return lineage.agreeing(complete, settled) if all(complete) else None
 
     def _complete(self, experiment: Experiment) -> list[Log]:
-        return [log for log in read_logs(experiment, self._folders) if not log.missing(experiment.n)]
+        logs = read_logs(experiment, self._folders)
+        return [log for log in logs if not log.missing(experiment.n) and lineage.is_current(log, experiment)]
 
     def _compute(self, families: Sequence[Sequence[Experiment]]) -> dict[str, Log]:
         everything = [experiment for family in families for experiment in family]
@@ -147,10 +152,12 @@ class Lab:
             total += sum(words_read(each, texts[index]) for index in logs[digest(each)].missing(each.n))
         if not total:
             return
+        models = {digest(each): {"models": lineage.model_versions(each)} for each in experiments}
         tasks = (task for experiment in experiments for task in self._tasks(experiment, logs))
         with tqdm(total=total, bar_format=_PROGRESS, mininterval=5, smoothing=0, leave=False) as progress:
             for task, (records, machine) in self._workers().results(tasks):
-                writers[digest(task.experiment)].add(records, machine)
+                key = digest(task.experiment)
+                writers[key].add(records, machine | models[key])
                 progress.set_description_str(f"{task.experiment.victim.name} {task.experiment.name}", refresh=False)
                 progress.update(sum(words_read(task.experiment, case.text) for case in task.cases.values()))
 

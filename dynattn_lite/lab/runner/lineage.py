@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 from ..data import Data, lexicons
 from ..experiments import Attack, Experiment
-from ..keys import digest, fingerprint
+from ..keys import describe, digest, fingerprint, revisions
 from ..records import Log
-from ..victims import Victim
-from ..victims.store import base_fingerprint, weights
+from ..victims import Victim, adapters
+from ..victims.store import weights
+from ..victims.versions import version_at_hand
 
 
 class Input(NamedTuple):
@@ -31,6 +32,32 @@ def inputs(experiment: Experiment) -> Iterator[Input]:
         yield _lexicon_input("wordnet")
     if experiment.source:
         yield from inputs(experiment.source)
+    for name, revision in revisions(experiment).items():
+        yield Input(name, partial(str, revision), True)
+
+
+def model_versions(experiment: Experiment) -> dict[str, str]:
+    """The versions that this machine holds of the models that are used as published."""
+    versions = ((victim, version_at_hand(victim.model)) for victim in _victims(experiment) if not victim.data)
+    return {weights_name(victim): version for victim, version in versions if version}
+
+
+def is_current(log: Log, experiment: Experiment) -> bool:
+    """Whether it can be taken without a look at the weights: no revision or model is known to have moved since."""
+    if {name: value for name, value in log.made_by.items() if name.startswith("revision ")} != revisions(experiment):
+        return False
+    here = model_versions(experiment)
+    for victim in _victims(experiment):
+        name = weights_name(victim)
+        noted = {run["models"][name] for run in log.runs if name in run.get("models", ())}
+        # A run that noted no version is trusted, except with an adapter, whose base it never looked at.
+        if (
+            name in here
+            and here[name] not in noted
+            and (noted or adapters.at_hand(victim.model, "adapter_config.json"))
+        ):
+            return False
+    return True
 
 
 def fingerprints(experiments: Iterable[Experiment], only_at_hand: bool = False) -> dict[str, str]:
@@ -42,9 +69,9 @@ def fingerprints(experiments: Iterable[Experiment], only_at_hand: bool = False) 
 
 def families(experiments: Sequence[Experiment]) -> list[list[Experiment]]:
     """Group the experiments that share a victim, directly or through a transfer between two."""
-    groups: list[tuple[set[Victim], list[Experiment]]] = []
+    groups: list[tuple[set[str], list[Experiment]]] = []
     for experiment in experiments:
-        victims = {experiment.victim, (experiment.source or experiment).victim}
+        victims = set(map(digest, _victims(experiment)))
         joined = [group for group in groups if group[0] & victims]
         groups = [group for group in groups if not group[0] & victims]
         members = [member for _, each in joined for member in each]
@@ -64,7 +91,11 @@ def agreeing(choices: Sequence[Sequence[Log]], settled: Mapping[str, str]) -> li
 
 
 def weights_name(victim: Victim) -> str:
-    return f"weights {victim.name}-{digest(victim)}"
+    return f"weights {'folder' if victim.is_folder else victim.name}-{digest(victim)}"
+
+
+def _victims(experiment: Experiment) -> list[Victim]:
+    return [each.victim for each in (experiment, experiment.source) if each]
 
 
 def _victim_inputs(victim: Victim) -> Iterator[Input]:
@@ -73,7 +104,8 @@ def _victim_inputs(victim: Victim) -> Iterator[Input]:
     if victim.lexicon:
         yield _lexicon_input(victim.lexicon)
     if victim.is_folder:
-        yield Input(f"folder {victim.model}", partial(base_fingerprint, victim), True)
+        name = describe(victim)["model"]
+        yield Input(name, lambda: name.removeprefix("folder "), True)
 
 
 def _data_input(data: Data) -> Input:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import multiprocessing
 import os
+import pickle
 import signal
 import sys
 import threading
@@ -15,7 +16,12 @@ from functools import cached_property
 from itertools import islice
 from typing import Any
 
-from .worker import NeedsFiles, Task, abilities, perform
+from .worker import NeedsFiles, OtherCode, Task, abilities, perform, perform_with
+
+_RUNS_HERE = (
+    "The workers cannot import your classes as they are now, so this process measures with them itself. "
+    "To use the workers, define them in a module, and reload it after an edit."
+)
 
 
 class Pool:
@@ -36,6 +42,12 @@ class Pool:
     def abilities(self) -> tuple[str, bool]:
         return abilities()
 
+    def start(self, task: Task) -> Future[Any]:
+        return self.submit(perform, task)
+
+    def restart(self) -> None:
+        """Have the user's code imported anew, if that is in this pool's power."""
+
     def close(self) -> None:
         pass
 
@@ -43,9 +55,11 @@ class Pool:
         """Each task with its result, as it finishes. Tasks are made only as workers need them."""
         tasks = iter(tasks)
         flying: dict[Future[Any], Task] = {}
+        retried: set[Future[Any]] = set()
+        warned = False
         while True:
             for task in islice(tasks, max(0, self.capacity() - len(flying))):
-                flying[self.submit(perform, task)] = task
+                flying[self.start(task)] = task
             if not flying:
                 return
             done, _ = wait(flying, return_when=FIRST_COMPLETED)
@@ -55,7 +69,18 @@ class Pool:
                     yield task, future.result()
                 except NeedsFiles:
                     sent = {files.fingerprint: files.contents() for files in (task.weights, task.lexicon) if files}
-                    flying[self.submit(perform, replace(task, sent=sent))] = task
+                    flying[self.start(replace(task, sent=sent))] = task
+                except OtherCode:
+                    if future in retried:
+                        if not warned:
+                            print(_RUNS_HERE, file=sys.stderr)
+                        warned = True
+                        yield task, perform(replace(task, same_disk=True))
+                        continue
+                    if not retried:
+                        self.restart()
+                    retried.add(again := self.start(task))
+                    flying[again] = task
                 except BrokenProcessPool as error:
                     raise RuntimeError(
                         "a worker process died. If memory ran out, use fewer jobs; in a script, start the lab under "
@@ -66,7 +91,23 @@ class Pool:
 class Processes(Pool):
     def __init__(self, jobs: int) -> None:
         self._jobs = jobs
-        self._executor = ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"), _follow_parent)
+        self._executor = self._spawn()
+
+    def _spawn(self) -> ProcessPoolExecutor:
+        return ProcessPoolExecutor(self._jobs, multiprocessing.get_context("spawn"), _follow_parent)
+
+    def start(self, task: Task) -> Future[Any]:
+        if not (code := task.experiment.own_code):
+            return super().start(task)
+        try:
+            packed = pickle.dumps(task)  # here, because a worker that cannot unpack its call dies
+        except (pickle.PicklingError, AttributeError, TypeError):
+            packed = b""
+        return self.submit(perform_with, code, packed)
+
+    def restart(self) -> None:
+        self._executor.shutdown(wait=False)
+        self._executor = self._spawn()
 
     def capacity(self) -> int:
         return self._jobs
@@ -101,6 +142,10 @@ class Cluster(Pool):
     def submit(self, function: Callable[..., Any], *args: Any) -> Future[Any]:
         future: Future[Any] = self._executor.submit(function, *args)
         return future
+
+    def start(self, task: Task) -> Future[Any]:
+        code = task.experiment.own_code
+        return self.submit(perform_with, code, task) if code else super().start(task)
 
     @cached_property
     def abilities(self) -> tuple[str, bool]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import pickle
 import shutil
 import tempfile
 import threading
@@ -23,10 +24,15 @@ from ..victims.models import load_saved
 from ..victims.service import Service
 
 _one_task_at_a_time = threading.Lock()  # a worker holds one model, whatever its number of threads
+_checked: set[str] = set()
 
 
 class NeedsFiles(Exception):
     """The worker has yet to be sent the files with this fingerprint."""
+
+
+class OtherCode(Exception):
+    """The worker lacks a user's own classes, or holds another version of them."""
 
 
 @dataclass(frozen=True)
@@ -79,7 +85,7 @@ def perform(task: Task) -> tuple[list[Record], dict[str, Any]]:
         return files.path if task.same_disk else files.receive(task.sent)
 
     with _one_task_at_a_time, _one_thread(), hardware.ever_new_shapes():
-        service = _service(locate(task.weights), task.experiment.victim.task, task.precision)
+        service = _service(locate(task.weights), task.experiment.victim.task, task.precision, task.weights.fingerprint)
         service.word_counts, service.training_texts = task.word_counts, task.training_texts
         lexicon = locate(task.lexicon) if task.lexicon else None
         start = time.perf_counter()
@@ -92,13 +98,26 @@ def perform(task: Task) -> tuple[list[Record], dict[str, Any]]:
     return records, _machine()
 
 
+def perform_with(code: str, task: Task | bytes) -> tuple[list[Record], dict[str, Any]]:
+    """`perform`, if the user's code is the same here. The bytes come from the process that started this one."""
+    try:
+        task = pickle.loads(task) if isinstance(task, bytes) else task
+    except Exception as error:  # importing a user's module can raise anything
+        raise OtherCode from error
+    assert isinstance(task, Task)
+    if code not in _checked and task.experiment.read_code() != code:
+        raise OtherCode
+    _checked.add(code)  # once, since running may change the code's own state
+    return perform(task)
+
+
 def abilities() -> tuple[str, bool]:
     """The precision that suits this worker, and whether it has a GPU."""
     return hardware.precision(), hardware.device().type != "cpu"
 
 
 @lru_cache(maxsize=1)
-def _service(folder: Path, task: str | None, precision: str) -> Service:
+def _service(folder: Path, task: str | None, precision: str, _fingerprint: str = "") -> Service:
     model, tokenizer = load_saved(folder, generates=task is not None)
     speed.skip_unread_tokens(model)
     speed.cast(model, hardware.device(), hardware.PRECISIONS[precision])

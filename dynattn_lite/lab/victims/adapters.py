@@ -61,13 +61,23 @@ def apply(name: str, base_model: Any, untrained: list[str]) -> Any:
 
 def find(name: str, file: str) -> Path | None:
     """A file of a local or a published model."""
+    here = at_hand(name, file)
+    return here if Path(name).is_dir() else _download(name, file, here)
+
+
+def at_hand(name: str, file: str) -> Path | None:
+    """The same without asking the hub: a published model's file is that of the last commit seen on this machine."""
     if Path(name).is_dir():
         return Path(name, file) if Path(name, file).is_file() else None
-    return _download(name, file)
+    try:
+        return Path(cached_file(name, file, local_files_only=True))
+    except (OSError, ValueError, TypeError):  # no copy, no valid name, or known to be absent
+        return None
 
 
 @cache
-def _download(name: str, file: str) -> Path | None:
+def _download(name: str, file: str, _here: Path | None) -> Path | None:
+    """The hub is asked again only if something else has moved this machine's copy."""
     path = cached_file(name, file, _raise_exceptions_for_missing_entries=False)
     return Path(path) if path else None
 

@@ -11,19 +11,20 @@ from pathlib import Path
 from ...words import words_in
 from ..data import Data
 from ..data.lexicons import LEXICONS
-from ..keys import check_count, check_name
+from ..keys import Identified, check_count, check_name
 from .backdoors import POR, BadNets
 from .hardening import AdversarialTraining, Bottleneck, Practice
+from .versions import content_of
 
 TUNINGS = ("fine", "prefix", "prompt", "head")
 
 
 @dataclass(frozen=True)
-class Victim:
+class Victim(Identified):
     """A model to attack. It is loaded or trained on first use, and then cached.
 
     Args:
-        model: A name on the Hugging Face hub, or a folder, with safetensors weights.
+        model: A name on the Hugging Face hub, or a folder, with safetensors weights. A folder counts by its content.
         data: The corpus whose training split makes it a classifier. Default: use the model as published.
         tuning: What is trained: ``fine`` (everything), ``prefix``, ``prompt``, or ``head`` alone.
         epochs: Passes over the training texts.
@@ -110,6 +111,9 @@ class Victim:
     @property
     def is_folder(self) -> bool:
         return Path(self.model).is_dir()
+
+    def stand_ins(self) -> dict[str, str]:
+        return {"model": f"folder {content_of(self.model)}"} if self.is_folder else {}
 
     @property
     def name(self) -> str:

@@ -11,16 +11,16 @@ from filelock import FileLock
 
 from .. import hardware, paths
 from ..data import lexicons
-from ..keys import digest, fingerprint
+from ..keys import current, describe, digest, fingerprint, revisions
 from . import models
 from .spec import Victim
 from .train import train
-from .versions import version_of
+from .versions import content_of, version_of
 
 
 def base_fingerprint(victim: Victim) -> str | None:
     """A folder can change under its name, so its content counts."""
-    return fingerprint(Path(victim.model)) if victim.is_folder else None
+    return content_of(victim.model) if victim.is_folder else None
 
 
 def place_of(victim: Victim) -> Path:
@@ -29,8 +29,15 @@ def place_of(victim: Victim) -> Path:
     corpora += [fingerprint(lexicons.find(victim.lexicon))] if victim.lexicon else []
     # A mere copy follows every new version. Hours of training are not thrown away for an edit on the hub.
     version = base_fingerprint(victim) if victim.data else version_of(victim.model)
-    inputs = digest(victim, version, *(corpora or [None]))
-    return paths.cache("victims", f"{victim.name}-{inputs}")
+    rest = [*(corpora or [None]), *sorted(revisions(victim).items())]
+    inputs = digest(victim, version, *rest)
+    place = paths.cache("victims", f"{victim.name}-{inputs}")
+    if not victim.is_folder:
+        return place
+    # The same content may be cached under another folder's name, or under the key that its path once gave it.
+    whole = fingerprint(Path(victim.model)) if victim.data else version_of(victim.model, whole_folder=True)
+    by_path = digest(describe(victim) | {"model": victim.model}, whole, *rest)
+    return next((found for key in (inputs, by_path) for found in sorted(place.parent.glob(f"*-{key}"))), place)
 
 
 def weights(victim: Victim) -> Path:
@@ -52,5 +59,6 @@ def weights(victim: Victim) -> Path:
 
 def load_victim(victim: Victim) -> tuple[Any, Any]:
     """The victim's model, in float32 on the best device, and its tokenizer."""
-    model, tokenizer = models.load_saved(weights(victim), generates=victim.task is not None)
+    with current(victim):
+        model, tokenizer = models.load_saved(weights(victim), generates=victim.task is not None)
     return model.to(hardware.device()), tokenizer
