@@ -70,7 +70,7 @@ def parts(value: Any) -> Iterator[Any]:
 def revisions(value: Any) -> dict[str, str]:
     """The built-in classes in it whose ``revision`` has been raised from 1, because what they compute has changed."""
     kinds = {base for kind in set(map(type, parts(value))) for base in kind.__mro__ if is_ours(base)}
-    return {f"revision {k.__name__}": str(k.revision) for k in kinds if vars(k).get("revision", 1) > 1}
+    return {f"revision {k.__name__}": str(vars(k)["revision"]) for k in kinds if vars(k).get("revision", 1) > 1}
 
 
 def is_ours(kind: Any) -> bool:
