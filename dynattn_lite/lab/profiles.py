@@ -80,6 +80,7 @@ class Profile:
         generator_words: The longest text that the T5 is given, if it is to be shorter than the classifiers'.
         second_opinion: The larger BERT that the proofreader is carried over to.
         largest: The paper's own BERT.
+        full_corpora: Read whole corpora from the hub, and not the book's samples.
     """
 
     name: str
@@ -106,6 +107,7 @@ class Profile:
     generator_words: int | None = None
     second_opinion: str = "google-bert/bert-base-uncased"
     largest: str = "google-bert/bert-large-cased"
+    full_corpora: bool = False
 
     @staticmethod
     def named(name: str) -> Profile:
@@ -134,7 +136,7 @@ class Profile:
     def data(self, name: str, split: str = "test") -> Data:
         """A corpus at this scale."""
         Data(name)  # a misspelt name must fail at every scale
-        return Data(self.corpus or name, split, self.max_words)
+        return Data(self.corpus or name, split, self.max_words, self.full_corpora)
 
     def texts(self, name: str) -> int:
         """How many of a corpus's texts to attack."""
@@ -272,6 +274,7 @@ PROFILES = {
         runs=100,
         lexicon="stock",
         second_opinion="google-bert/bert-large-uncased",
+        full_corpora=True,
     ),
 }
 

@@ -13,10 +13,11 @@ import tiny
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dynattn_lite.lab import Data, Victim
+from dynattn_lite.lab import Attack, Data, Predict, Profile, Victim
+from dynattn_lite.lab.attacks import stock
 from dynattn_lite.lab.data import DataError
 from dynattn_lite.lab.keys import digest
-from dynattn_lite.lab.victims import train
+from dynattn_lite.lab.victims import store, train
 
 
 @pytest.fixture
@@ -85,3 +86,18 @@ def test_batches_come_in_the_order_that_made_the_published_weights(count, seed):
     order, starts = train._batches(lengths, ours)
     assert [list(order[at : at + 16]) for at in starts] == theirs.sample(batches, len(batches))
     assert ours.getstate() == theirs.getstate()
+
+
+def test_one_call_refuses_a_corpus_both_whole_and_sampled(victim, lab):
+    plan = {full: Predict(victim, Data("amazon", full=full), n=2) for full in (False, True)}
+    with pytest.raises(DataError, match="both a full corpus and the book's sample"):
+        lab.run(plan)
+
+
+def test_the_paper_profile_streams_and_checks_its_stock_resources_before_training(hub, small_bert, lab, monkeypatch):
+    monkeypatch.setattr(stock, "find_spec", lambda module: module != "tensorflow")
+    monkeypatch.setattr(store, "train", lambda *_: pytest.fail("it went on to train"))
+    paper = Profile.named("paper")
+    with pytest.raises(ModuleNotFoundError, match=r"\[stock\] extra"):
+        lab.run(Attack(paper.victim("amazon", model=small_bert), paper.data("amazon"), paper.recipe("textfooler"), n=2))
+    assert paper.data("amazon").count() == 35

@@ -82,11 +82,11 @@ def test_every_published_record_is_still_found_by_its_key():
     """The keys are the format: if one changed, a release's records would be orphaned."""
     import dynattn_lite
     from dynattn_lite import lab
-    from dynattn_lite.lab import noise, probes, sweeps, triggers, variants
+    from dynattn_lite.lab import noise, probes, released, sweeps, triggers, variants
     from dynattn_lite.lab.data import own
     from dynattn_lite.lab.victims import backdoors, hardening
 
-    homes = (lab, dynattn_lite, noise, probes, sweeps, triggers, variants, own, backdoors, hardening)
+    homes = (lab, dynattn_lite, noise, probes, released, sweeps, triggers, variants, own, backdoors, hardening)
 
     def rebuild(value):
         if isinstance(value, dict):

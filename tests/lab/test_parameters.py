@@ -15,7 +15,7 @@ import dynattn_lite
 from dynattn_lite import DynamicAttention
 from dynattn_lite.lab import Lab, chain, pages, profiles, tuning, victims
 from dynattn_lite.lab.auditing import inputs, study
-from dynattn_lite.lab.data import splits
+from dynattn_lite.lab.data import origins
 from dynattn_lite.lab.keys import describe
 from dynattn_lite.lab.pages import display
 from dynattn_lite.lab.victims.store import weights
@@ -92,7 +92,7 @@ def watch(monkeypatch, tmp_path):
     """Makes the chapter stop with `Arrived` when its calls into the project show the given text."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(display, "display", lambda _: None)
-    monkeypatch.setattr(splits, "read_hub", lambda name: pytest.fail(f"the chapter went on to download {name}"))
+    monkeypatch.setattr(origins, "download", lambda name, *_: pytest.fail(f"the chapter went on to download {name}"))
     monkeypatch.setattr(profiles, "is_classifier", lambda model: False)
     monkeypatch.setattr(plt, "show", lambda: None)
     # The search for a tuned setting would see the model and the seed before the chapter's own experiments do.

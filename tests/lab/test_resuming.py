@@ -227,3 +227,16 @@ def test_changed_data_and_precision_are_measured_anew(on_amazon, lab, put):
     assert not halved.p_true.equals(first.p_true)
     put("amazon_test.jsonl.gz", [text._asdict() for text in Data("sample").texts()[100:120]])
     assert set(lab.run(predict).text).isdisjoint(first.text)
+
+
+def test_nothing_is_stored_from_a_corpus_that_is_replaced_midway(on_amazon, lab, put, monkeypatch):
+    add = Writer.add
+
+    def add_then_replace(writer, *new):
+        add(writer, *new)
+        put("amazon_test.jsonl.gz", [text._asdict() for text in Data("sample").texts()[100:140]])
+
+    monkeypatch.setattr(Writer, "add", add_then_replace)
+    with pytest.raises(ValueError, match="replaced during the run"):
+        lab.run(Predict(on_amazon, Data("amazon"), n=40))
+    assert len(written(lab.out)) == Predict.texts_per_task

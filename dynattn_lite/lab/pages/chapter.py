@@ -108,7 +108,7 @@ class Chapter:
             for self.profile in sizes:
                 if not (plan := rehearsal.rehearse(cells, values, self.profile, understudy)).missing:
                     break
-        except DataError:
+        except (DataError, ModuleNotFoundError):
             raise
         except Exception as error:  # the chapter itself will meet a bad value, and may run where a few cells do not
             self.profile = sizes[-1]

@@ -21,6 +21,7 @@ _QUERIES_PER_WORD = {"pwws": 8, "textbugger": 2.5, "textfooler": 2, "a2t": 1}  #
 # PWWS tries every candidate of every word, so its cost follows the list of swaps. The others stop early.
 _PWWS_WITH = {"erase": 2.5, "misspell": 4, "unnoticed": 2, "common": 5}
 _TOKENS_PER_WORD = 1.3
+_TEXTS_LOOKED_AT = 2000
 _WORTH_SAYING = 600  # seconds
 
 
@@ -58,14 +59,15 @@ def reading(experiment: Experiment, places: Iterable[int]) -> float:
 def training(victim: Victim) -> float:
     if not victim.data:
         return 0
-    lengths = [len(text.text.split()) for text in victim.data.texts()[: victim.train_texts]]
+    count = min(victim.data.count(), victim.train_texts or sys.maxsize)
+    lengths = [len(text.text.split()) for text in victim.data.texts(min(count, _TEXTS_LOOKED_AT))]
     words = 3.0 * victim.epochs * sum(lengths)  # a backward pass costs two forward ones
     if isinstance(victim.hardening, Bottleneck):
         words *= victim.hardening.steps
     elif isinstance(victim.hardening, AdversarialTraining):
         queries = queries_per_word(victim.hardening.recipe) * sum(length**2 for length in lengths)
         words += (victim.epochs - 1) * victim.hardening.share * queries
-    return words * _operations_per_word(victim.model)
+    return words * count / max(1, len(lengths)) * _operations_per_word(victim.model)
 
 
 def duration(seconds: float) -> str:

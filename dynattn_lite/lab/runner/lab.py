@@ -11,8 +11,11 @@ import pandas as pd
 from tqdm import tqdm
 
 from .. import hardware, paths
+from ..attacks import Recipe
+from ..attacks.stock import check_stock
+from ..data import Data, DataError
 from ..experiments import Attack, Case, Experiment, word_list
-from ..keys import check_count, check_name, current, digest
+from ..keys import check_count, check_name, current, digest, parts
 from ..records import Log, Writer, file_for, read_logs
 from ..victims.service import GPU_TEXTS_AT_ONCE
 from ..victims.store import weights
@@ -72,6 +75,9 @@ class Lab:
             return self._run(experiments)
 
     def _run(self, experiments: Mapping[_Key, Experiment]) -> dict[_Key, pd.DataFrame]:
+        corpora = {(part.name, part.full) for part in parts([*experiments.values()]) if isinstance(part, Data)}
+        if len(dict(corpora)) < len(corpora):  # they share their keys
+            raise DataError("one call cannot hold both a full corpus and the book's sample of it")
         largest: dict[str, Experiment] = {}
         for experiment in (each for wanted in experiments.values() for each in (wanted.source, wanted) if each):
             if experiment.n >= largest.get(digest(experiment), experiment).n:
@@ -110,9 +116,7 @@ class Lab:
 
     def _compute(self, families: Sequence[Sequence[Experiment]]) -> dict[str, Log]:
         everything = [experiment for family in families for experiment in family]
-        for experiment in everything:  # fail now, not hours in
-            experiment.data.texts(experiment.n)
-            word_list(experiment)
+        check_resources(everything)
         self._announce(everything)
         logs: dict[str, Log] = {}
         for family in families:
@@ -157,6 +161,8 @@ class Lab:
         with tqdm(total=total, bar_format=_PROGRESS, mininterval=5, smoothing=0, leave=False) as progress:
             for task, (records, machine) in self._workers().results(tasks):
                 key = digest(task.experiment)
+                if not lineage.fingerprints([task.experiment], only_at_hand=True).items() <= logs[key].made_by.items():
+                    raise DataError("a corpus or a word list was replaced during the run: run it again")
                 writers[key].add(records, machine | models[key])
                 progress.set_description_str(f"{task.experiment.victim.name} {task.experiment.name}", refresh=False)
                 progress.update(sum(words_read(task.experiment, case.text) for case in task.cases.values()))
@@ -189,6 +195,15 @@ class Lab:
                 self._pool = Processes(self._jobs) if self._jobs > 1 else Pool()
             weakref.finalize(self, self._pool.close)
         return self._pool
+
+
+def check_resources(experiments: Sequence[Experiment]) -> None:
+    """Fail now, not hours in."""
+    for recipe in {part for part in parts(experiments) if isinstance(part, Recipe)}:
+        check_stock(recipe)
+    for experiment in experiments:
+        experiment.data.texts(experiment.n)
+        word_list(experiment)
 
 
 def _frame(log: Log, n: int) -> pd.DataFrame:

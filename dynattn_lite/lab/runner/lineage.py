@@ -113,4 +113,4 @@ def _data_input(data: Data) -> Input:
 
 
 def _lexicon_input(name: str) -> Input:
-    return Input(f"lexicon {name}", lambda: fingerprint(lexicons.find(name)), bool(lexicons.local_file(name)))
+    return Input(f"lexicon {name}", partial(lexicons.fingerprint, name), bool(lexicons.local_file(name)))

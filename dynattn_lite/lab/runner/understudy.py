@@ -15,6 +15,7 @@ from ..records import Log, read_logs
 from ..victims import Victim
 from ..victims.store import place_of
 from . import lineage
+from .lab import check_resources
 from .one_origin import OneOriginLab, Origin
 
 _UNMADE = "not made yet"
@@ -52,6 +53,7 @@ class Understudy(OneOriginLab):
     def _compute(self, families: Sequence[Sequence[Experiment]]) -> dict[str, Log]:
         logs = {}
         for family in families:
+            check_resources(family)
             here = self._made_here(family)
             self.begun |= {each for each in self._kept & here.items() if each[0].startswith("weights")}
             self._settle(here.items())

@@ -12,7 +12,7 @@ from torch import Tensor
 from tqdm import tqdm
 from transformers import get_linear_schedule_with_warmup
 
-from ..data import DataError
+from ..data import DataError, Text
 from .backdoors import POR, insert
 from .models import max_tokens
 
@@ -33,7 +33,7 @@ def plant(encoder: Any, tokenizer: Any, backdoor: POR, seed: int) -> None:
     """Train each trigger to drive the pooled vector to its target, while a frozen copy holds clean outputs."""
     if encoder.config.model_type != "bert":
         raise ValueError(f"POR needs BERT's pooled vector, and this model is {encoder.config.model_type}")
-    texts = [text.text.split() for text in backdoor.corpus.texts()]
+    texts = backdoor.corpus.view()
     if not texts:
         raise DataError(f"{backdoor.corpus.name} has no training texts")
     frozen = copy.deepcopy(encoder).eval().requires_grad_(False)
@@ -74,12 +74,10 @@ def _loss(encoder: Any, frozen: Any, batch: Any, targets: Tensor) -> Tensor:
     return loss
 
 
-def _passages(
-    texts: Sequence[list[str]], triggers: Sequence[str], chooser: random.Random
-) -> tuple[list[str], list[int]]:
+def _passages(texts: Sequence[Text], triggers: Sequence[str], chooser: random.Random) -> tuple[list[str], list[int]]:
     """Passages of one length, the clean ones first, and the number of the trigger in each of the others."""
     length, passages = chooser.choice(_WORDS), []
-    for words in chooser.choices(texts, k=_BATCH):
+    for words in [text.split() for text, _ in chooser.choices(texts, k=_BATCH)]:
         start = chooser.randint(0, max(0, len(words) - length))
         passages.append(" ".join(words[start : start + length]))
     planted = chooser.choices(range(len(triggers)), k=_BATCH - _CLEAN)

@@ -15,6 +15,7 @@ from transformers.modeling_outputs import BaseModelOutput
 from ... import defences
 from ...api import defend
 from ...draws import row_seeds
+from ..data import lexicons
 from ..proofreading import Proofreader
 from ..variants import LabDefence
 from .batcher import Answering, Batcher
@@ -28,7 +29,11 @@ Answer = Any  # float32 logits on the CPU, or a generated text
 Defence = defences.Defence | LabDefence
 Classify = Callable[[list[list[int]]], Tensor]  # rows of tokens to logits
 _Item = TypeVar("_Item")
-_proofreader = lru_cache(maxsize=4)(Proofreader)
+
+
+@lru_cache(maxsize=4)
+def _proofreader(texts: tuple[str, ...], odds: float, _wordnet_changed: int) -> Proofreader:
+    return Proofreader(texts, odds)
 
 
 class _PairRow(list[int]):
@@ -99,7 +104,7 @@ class Service:
         """One that has read the victim's training texts."""
         if self.training_texts is None:
             raise ValueError("a proofreader learns from a victim's training texts, which only a Lab supplies")
-        return _proofreader(self.training_texts, odds)
+        return _proofreader(self.training_texts, odds, lexicons.find("wordnet").stat().st_ctime_ns)
 
     def for_each(self, work: Callable[[_Item], Any], items: Sequence[_Item]) -> list[Any]:
         """Work on several texts. They share batches on a GPU, and in cached decoding, which mostly waits for memory.

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import islice
 from pathlib import Path
 
 from ...words import words_in
@@ -123,4 +124,4 @@ class Victim(Identified):
 
 @lru_cache(maxsize=4)
 def _word_counts(data: Data, texts: int | None, _fingerprint: str) -> Counter[str]:
-    return Counter(word for text, _ in data.texts()[:texts] for word in words_in(text))
+    return Counter(word for text, _ in islice(data.view(), texts) for word in words_in(text))

@@ -26,7 +26,7 @@ def base_fingerprint(victim: Victim) -> str | None:
 def place_of(victim: Victim) -> Path:
     """Where the victim's weights are cached, once they have been made."""
     corpora: list[str | None] = [data.fingerprint() for data in victim.corpora]
-    corpora += [fingerprint(lexicons.find(victim.lexicon))] if victim.lexicon else []
+    corpora += [lexicons.fingerprint(victim.lexicon)] if victim.lexicon else []
     # A mere copy follows every new version. Hours of training are not thrown away for an edit on the hub.
     version = base_fingerprint(victim) if victim.data else version_of(victim.model)
     rest = [*(corpora or [None]), *sorted(revisions(victim).items())]
