@@ -65,7 +65,10 @@ class DynamicAttention:
             object.__setattr__(self, name, value)
 
     def ranker(self, tokenizer: Any, input_ids: Tensor | None, text: Tensor, keys: Tensor) -> Ranker | None:
-        """Called once a batch. A subclass may return a function that changes each layer's scores; -inf bars a token."""
+        """Called once a batch. A subclass may return a function that changes each layer's scores; -inf bars a token.
+
+        Take any random numbers from `keys`, one for each text: a seed then repeats them, whatever the batch.
+        """
         return None
 
 

@@ -6,6 +6,7 @@ import math
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from itertools import takewhile
 from numbers import Real
 from typing import Any, Literal, NamedTuple, overload
 
@@ -19,9 +20,9 @@ from .attacks import Recipe
 from .data import Text
 from .data.own import OwnData, shuffled
 from .experiments import Attack, Experiment, Predict, Replay
+from .informed import Informed
 from .keys import check_count
 from .metrics import Estimate
-from .runner.in_memory import InMemory
 from .variants import is_random
 from .victims import Victim
 
@@ -109,6 +110,8 @@ def calibrate(
 ) -> DynamicAttention | KnownWords | tuple[DynamicAttention | KnownWords, ...]:
     """The strongest defence found that costs at most `max_drop` of clean accuracy on these texts.
 
+    Each candidate also meets an attacker who knows it, and must do as well against that one as no defence does.
+
     Args:
         model: An undefended classifier. It is left as it was.
         tokenizer: Its tokenizer.
@@ -125,10 +128,10 @@ def calibrate(
         JSON's types, and its class turns those back, as in ``DynamicAttention(**stored)``.
 
     Raises:
-        ValueError: Even the gentlest setting costs more than `max_drop`.
+        ValueError: Even the gentlest setting costs more than `max_drop`, or is clearly worse than no defence.
 
     Warns:
-        TooFewTextsWarning: The texts are too few to tell, so the setting may cost more than `max_drop`.
+        TooFewTextsWarning: The texts are too few to tell, so the setting may cost more than `max_drop`, or not help.
     """
     check_max_drop(max_drop)
     check_count("seed", seed, least=0)
@@ -136,33 +139,66 @@ def calibrate(
         raise ValueError("combine=True needs training_texts, to make the list of known words from")
     classes = [model.config.id2label[index] for index in range(model.config.num_labels)]
     data = OwnData.of(shuffled(_labelled(texts, labels, classes), seed), classes, "validation")
-    ladders: list[Sequence[Setting]] = [*LADDERS]
-    if training_texts is not None:
-        lists = _known_words(training_texts, data)
-        ladders.append(lists)
-        if combine:
-            ladders += [[(known, attention) for attention in BESIDE_A_LIST] for known in lists[:PAIRED_LISTS]]
-    for ladder in ladders:
-        defend(model, *_parts(ladder[0]), tokenizer=tokenizer).remove()  # a model that cannot be defended fails now
+    lists = [] if training_texts is None else _known_words(training_texts, data)
+    defend(model, LAST_RESORT, *lists[:1], tokenizer=tokenizer).remove()  # a model that cannot be defended fails now
     if not data.rows:
         raise ValueError("every text is repeated with labels that contradict each other")
     padding, modes = model.config.pad_token_id, {module: module.training for module in model.modules()}
     try:
         if padding is None:  # a decoder needs it to find each text's last token in a batch
             model.config.pad_token_id = tokenizer.pad_token_id
-        found = search(InMemory(model.eval(), tokenizer).run, Victim("in memory"), data, max_drop, seed, ladders)
+        words = lists[0].words if lists else [word for row in data.rows for word in words_in(row.text)]
+        attacker = Informed(model.eval(), tokenizer, data, words, seed)
+        best, doubts = _choose(attacker, data, max_drop, seed, lists, combine)
     finally:
         model.config.pad_token_id = padding
         for module, training in modes.items():
             module.training = training
-    if not found.best.affordable and not found.doubts:
-        raise ValueError(
-            f"no setting costs as little as max_drop={max_drop}: the gentlest changes accuracy by {found.best.change}"
-        )
-    if found.doubts:
-        warnings.warn(f"too few texts to tell: {'; '.join(found.doubts)}", TooFewTextsWarning, stacklevel=2)
-    best: Setting = found.best.setting
+    if doubts:
+        warnings.warn(f"too few texts to tell: {'; '.join(doubts)}", TooFewTextsWarning, stacklevel=2)
     return _parts(best) if combine else best
+
+
+def _choose(
+    attacker: Informed, data: OwnData, max_drop: float, seed: int, lists: list[KnownWords], combine: bool
+) -> tuple[Setting, list[str]]:
+    """The attacker who knows the defence has the first say. ASR_S decides among those that it cannot tell apart."""
+
+    def climb(ladders: Sequence[Sequence[Setting]]) -> list[Trial]:
+        return search(attacker.run, Victim("in memory"), data, max_drop, seed, ladders).trials
+
+    # A list that can be turned against the model is no safer when it is harsher, or has attention beside it.
+    lists = list(takewhile(lambda known: not attacker.gain((known,), quick=True).high < 0, lists))
+    pairs = [[(known, attention) for attention in BESIDE_A_LIST] for known in lists[:PAIRED_LISTS] if combine]
+    affordable = [trial for trial in climb([*LADDERS, *filter(None, [lists]), *pairs]) if trial.affordable]
+    # With no adversarial text at all, nothing speaks for any but the gentlest.
+    ranked = (
+        sorted((each for each in affordable if each.fooled.n), key=lambda each: each.fooled.value) or affordable[:1]
+    )
+    leader = max([(), *(_parts(each.setting) for each in ranked)], key=lambda each: attacker.accuracy(each, True).value)
+    unproven = []
+    for trial in ranked:
+        if attacker.gain(_parts(trial.setting), over=leader, quick=True).high < 0:
+            continue
+        gain, has_list = attacker.gain(_parts(trial.setting)), not isinstance(trial.setting, DynamicAttention)
+        if gain.value > (1e-9 if has_list else -1e-9):  # a list has a known weakness, so a tie does not clear it
+            return trial.setting, _doubts(trial, max_drop)
+        unproven += [] if has_list else [trial]
+
+    last = climb([[LAST_RESORT]])[0]
+    left = [each for each in (last, *unproven) if each.affordable] or [last]
+    best = max(left, key=lambda each: attacker.accuracy((each.setting,)).value)
+    doubts = _doubts(best, max_drop)
+    if not best.affordable and not doubts:
+        raise ValueError(
+            f"no setting costs as little as max_drop={max_drop}{' and does no harm' if affordable else ''}: "
+            f"the gentlest changes accuracy by {best.change}"
+        )
+    gain = attacker.gain((best.setting,))
+    loss = f"against an attacker who knows it, the best setting changes accuracy by {gain.short} ({gain.interval})"
+    if gain.high < 0:
+        raise ValueError(f"every affordable setting is worse than no defence: {loss}")
+    return best.setting, doubts + [loss] * (gain.value < -1e-9)
 
 
 def search(

@@ -10,7 +10,7 @@ import pandas as pd
 from ..defences import DynamicAttention
 from .experiments import Experiment, Predict, Replay
 from .keys import digest
-from .variants import is_random
+from .variants.randomness import Draws, what_draws
 
 LEAST_SUCCESSES = 20  # with fewer, a share's 95% interval can be over 40 points wide
 _LEAST_TEXTS = 5
@@ -53,7 +53,8 @@ def _problems(experiment: Experiment, frame: pd.DataFrame, undefended: pd.DataFr
 
 
 def _should_vary(experiment: Experiment) -> bool:
-    return is_random(experiment.defence) or all(isinstance(each, DynamicAttention) for each in experiment.defence)
+    draws = what_draws(experiment.defence, experiment.victim.model) & ~Draws.PERHAPS  # a doubt is no fault
+    return bool(draws) or all(isinstance(each, DynamicAttention) for each in experiment.defence)
 
 
 def _question(experiment: Experiment) -> str:

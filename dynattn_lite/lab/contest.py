@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from statistics import fmean
 from typing import Any
 
 import pandas as pd
@@ -33,21 +34,21 @@ class Contest:
     seed: int = 0
 
     def predict(self, setting: Setting = ()) -> Predict:
-        draws = 3 if is_random(setting) else 1
+        draws = 3 if self._is_random(setting) else 1
         return Predict(self.victim, self.data, setting, n=max(self.clean, self.n), draws=draws, seed=self.seed)
 
     def attack(self, recipe: Recipe, setting: Setting = ()) -> Attack:
         """Asking twice tells nothing about a model that does not draw, so its attackers all ask once."""
-        recipe = recipe if is_random(setting) else replace(recipe, draws=1, confirm=0)
+        recipe = recipe if self._is_random(setting) else replace(recipe, draws=1, confirm=0)
         return Attack(self.victim, self.data, recipe, setting, n=self.n, seed=self.seed)
 
     def judge(self, attack: Attack, setting: Setting = ()) -> Replay:
         """An attack's last texts, on fresh draws."""
-        return Replay(attack, setting, draws=TRIES if is_random(setting) else 1)
+        return Replay(attack, setting, draws=TRIES if self._is_random(setting) else 1)
 
     def transfer(self, recipe: Recipe, setting: Setting) -> Replay:
         """Texts that fooled the undefended model, for ASR_S."""
-        draws = _TRANSFER_DRAWS if is_random(setting) else 1
+        draws = _TRANSFER_DRAWS if self._is_random(setting) else 1
         return Replay(self.attack(recipe), setting, draws=draws, successes_only=True)
 
     def resubmit(self, recipe: Recipe, setting: Setting, tries: int = TRIES, successes_only: bool = True) -> Replay:
@@ -85,7 +86,11 @@ class Contest:
             accuracy = [metrics.accuracy(records[setting, "clean"]) for setting in settings]
             changes = [each - baseline for each in accuracy]
             fooled = [metrics.transfer_success(records[setting, "transfer"]) for setting in settings]
-            best = tuning.best_of(changes, fooled)
+            harshness: list[tuple[float, float]] = []
+            if not any(each.n for each in fooled):  # what a setting does to the answers compares any two kinds
+                own = lab.run({"none": self.predict()})["none"]
+                harshness = [(_shift(records[each, "clean"], own), tuning.strength(each)) for each in settings]
+            best = tuning.best_of(changes, fooled, harshness)
             for place, setting in enumerate(settings):
                 rows[name, place] = {
                     "setting": setting,
@@ -95,6 +100,15 @@ class Contest:
                     "chosen": place == best,
                 }
         return pd.DataFrame(list(rows.values()), pd.MultiIndex.from_tuples(rows))
+
+    def _is_random(self, setting: Setting) -> bool:
+        return is_random(setting, self.victim.model)
+
+
+def _shift(defended: pd.DataFrame, undefended: pd.DataFrame) -> float:
+    """How far a defence moves the true label's probability, on average."""
+    pairs = zip(defended["p_true"], undefended["p_true"], strict=True)
+    return fmean(abs(draw - before[0]) for draws, before in pairs for draw in draws)
 
 
 def chosen(trials: pd.DataFrame) -> pd.DataFrame:

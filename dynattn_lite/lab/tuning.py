@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pandas as pd
 
-from ..defences import DynamicAttention
+from ..defences import DefensiveDropout, DynamicAttention, KnownWords, ProTransformer
 from . import metrics
 from .data import Data
 from .experiments import Attack, Experiment, Predict, Replay
 from .metrics import Estimate
 from .profiles import Profile
 from .runner import Lab
+from .variants import HideRare, LatentNoise, Proofread, RareAndAttended
 from .victims import Victim
+from .victims.service import Defence
 
 GRID = [DynamicAttention(beta, m) for m in ((0.1, 0.2), (0.2, 0.4)) for beta in (0, 0.2, 0.4, 0.6, 0.8)]
 MAX_DROP = 0.01
@@ -28,7 +30,8 @@ class Choice(NamedTuple):
 def choose_setting(lab: Lab, profile: Profile, victim: Victim, seed: int = 0, data: Data | None = None) -> Choice:
     """Of the settings that cost at most a point of accuracy, the one that TextFooler's texts fool least.
 
-    If every setting costs more, the most accurate one. `data` is the corpus, for a victim that was trained on none.
+    If every setting costs more, the most accurate one. If TextFooler finds no text, the gentlest.
+    `data` is the corpus, for a victim that was trained on none.
     """
     if (corpus := data or victim.data) is None:
         raise ValueError(f"{victim.name} is used as it is, so name the corpus whose validation texts choose a setting")
@@ -42,7 +45,7 @@ def choose_setting(lab: Lab, profile: Profile, victim: Victim, seed: int = 0, da
     baseline = metrics.accuracy(records["none"])
     changes = [metrics.accuracy(records[setting, "clean"]) - baseline for setting in GRID]
     fooled = [metrics.transfer_success(records[setting, "adversarial"]) for setting in GRID]
-    best = best_of(changes, fooled)
+    best = best_of(changes, fooled, [strength([setting]) for setting in GRID])
     index = pd.MultiIndex.from_tuples([(f"{s.m[0]:.0%}–{s.m[1]:.0%}", f"{s.beta:g}") for s in GRID], names=["m", "β"])
     return Choice(GRID[best], pd.DataFrame({"change in ACC": changes, "ASR_S": fooled}, index))
 
@@ -51,8 +54,39 @@ def is_affordable(change: Estimate) -> bool:
     return change.value >= -MAX_DROP - 1e-9
 
 
-def best_of(changes: Sequence[Estimate], fooled: Sequence[Estimate]) -> int:
-    """The place of the least fooled of the affordable settings, or else of the most accurate."""
-    if affordable := [i for i, change in enumerate(changes) if is_affordable(change)]:
+def best_of(changes: Sequence[Estimate], fooled: Sequence[Estimate], harshness: Sequence[Any] = ()) -> int:
+    """The place of the least fooled of the affordable settings, or else of the most accurate.
+
+    With no adversarial text nothing speaks for a harsh one, so the least `harshness` takes the place of the least
+    fooled. By default, that is how much a setting changes which texts are answered rightly.
+    """
+    places = list(range(len(changes)))
+    affordable = [i for i in places if is_affordable(changes[i])]
+    if not any(each.n for each in fooled):
+        harshness = harshness or [(each.per_text.abs().sum(), abs(each.value)) for each in changes]
+        places.sort(key=lambda i: harshness[i])
+        if affordable:
+            return next(i for i in places if i in affordable)
+    if affordable:
         return min(affordable, key=lambda i: fooled[i].value)
-    return max(range(len(changes)), key=lambda i: changes[i].value)
+    return max(places, key=lambda i: changes[i].value)
+
+
+def strength(setting: Sequence[Defence]) -> float:
+    """Rises with each field that makes a defence harsher. It orders settings of one kind, and no others."""
+    return sum(map(_strength, setting))
+
+
+def _strength(defence: Defence) -> float:
+    match defence:
+        case DynamicAttention(beta=beta, m=m, keep=keep, layers=layers):
+            return (1 - beta) * (sum(m) / 2 - keep) * (1 - 0.5 ** len(layers) if layers else 1)
+        case RareAndAttended(count=count, setting=setting):
+            return count * _strength(setting)
+        case DefensiveDropout(rate=more) | LatentNoise(size=more) | HideRare(count=more):
+            return more
+        case ProTransformer(gamma=less) | Proofread(odds=less):
+            return 1 / less
+        case KnownWords(words=words):
+            return 1 / len(words)
+    return 1

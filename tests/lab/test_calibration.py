@@ -9,11 +9,25 @@ import torch
 
 import dynattn_lite
 from dynattn_lite import DefensiveDropout, DynamicAttention, KnownWords, defend
-from dynattn_lite.lab import Attack, Data, Predict, Replay, TooFewTextsWarning, Victim, calibrate, calibration, checks
+from dynattn_lite.lab import (
+    Attack,
+    Data,
+    Predict,
+    Recipe,
+    Replay,
+    TooFewTextsWarning,
+    Victim,
+    calibrate,
+    calibration,
+    checks,
+    metrics,
+)
 from dynattn_lite.lab import load_victim as load
 from dynattn_lite.lab.data import Text
 from dynattn_lite.lab.data.own import OwnData, shuffled
+from dynattn_lite.lab.informed import Informed
 from dynattn_lite.lab.runner.in_memory import InMemory
+from dynattn_lite.lab.variants import is_random
 
 DATA = OwnData.of([Text(f"text {i}", 0) for i in range(300)], ["a", "b"], "validation")
 
@@ -68,16 +82,86 @@ def test_a_calibrated_defence_keeps_accuracy_and_survives_json(victim):
         assert accuracy() >= before - 0.045  # the limit, and the noise of other draws
 
 
-def test_with_training_texts_known_words_can_win(victim, sample, monkeypatch):
+@pytest.mark.filterwarnings("ignore::dynattn_lite.lab.TooFewTextsWarning")
+@pytest.mark.parametrize("combine", [False, True])
+def test_a_list_that_a_doubled_letter_turns_against_the_model_is_not_returned(victim, sample, monkeypatch, combine):
     monkeypatch.setattr(calibration, "LADDERS", [[DynamicAttention(beta=1)]])  # a rival that stops nothing
     texts, labels = zip(*sample.texts(60), strict=True)
     training = [text for text, _ in victim.data.texts()]
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", TooFewTextsWarning)
-        defence = calibrate(*load(victim), texts, labels, max_drop=0.5, training_texts=iter([*training, *texts]))
-    assert KnownWords(**json.loads(json.dumps(asdict(defence)))) == defence
-    # The texts to calibrate on were among those given, and must not have been counted.
-    assert defence in [KnownWords.from_texts(training, count) for count in calibration.COUNTS]
+    found = calibrate(*load(victim), texts, labels, max_drop=0.5, training_texts=iter(training), combine=combine)
+    assert found == ((DynamicAttention(beta=1),) if combine else DynamicAttention(beta=1))
+
+
+def test_the_informed_attacker_is_the_labs_eraser(victim, sample, lab):
+    known = KnownWords(victim.word_counts())
+    attacker = Informed(*load(victim), OwnData.of(sample.texts(24), sample.classes, "validation"), known.words, 0)
+    for defences in [(), (known,)]:
+        attack = Attack(victim, sample, Recipe("textfooler", "wordnet", erase=True), defences, n=24)
+        assert attacker.accuracy(defences) == metrics.accuracy(lab.run(Replay(attack, defences)))
+
+
+@pytest.fixture
+def play(victim, monkeypatch):
+    """Calibrates on a script: how many clean, transferred and (of each 20) erased texts some defences get wrong."""
+
+    def play(erased, transferred=lambda defences: 40 - sum(map(stops, defences)), lost=lambda _: 0, **options):
+        def answer(experiment):
+            defences, outcome = experiment.defence, "success"
+            if not isinstance(experiment, Replay):
+                wrong = lost(defences)
+            elif experiment.attack.recipe.erase:
+                assert experiment.attack.defence == defences
+                assert bool(experiment.attack.recipe.confirm) == is_random(defences)
+                wrong = erased(defences) * experiment.n / 20
+            else:
+                wrong, outcome = (transferred(defences), "success") if transferred else (0, "failure")
+            frame = pd.DataFrame({"text": range(experiment.n), "label": 0, "outcome": outcome})
+            return frame.assign(predicted=[[int(i < wrong)] for i in range(experiment.n)])
+
+        monkeypatch.setattr(InMemory, "run", lambda _, plan: {key: answer(each) for key, each in plan.items()})
+        return calibrate(*load(victim), [row.text for row in DATA.rows], [0] * 300, **options)
+
+    return play
+
+
+TRAINING = ["good good film", "good plot, good plot"]
+
+
+def stops(defence):
+    return 20 - len(defence.words) if isinstance(defence, KnownWords) else 10 * (1 - defence.beta)
+
+
+def has_list(defences):
+    return any(isinstance(each, KnownWords) for each in defences)
+
+
+@pytest.mark.parametrize("combine", [False, True])
+@pytest.mark.parametrize("with_list", [20, 11, 10], ids=["clearly worse", "a little worse", "no better"])
+def test_a_list_must_beat_no_defence_against_an_attacker_who_knows_it(play, with_list, combine):
+    found = play(lambda defences: with_list if has_list(defences) else 10, training_texts=TRAINING, combine=combine)
+    assert found == ((DynamicAttention(),) if combine else DynamicAttention())
+
+
+def test_a_list_that_does_may_win_and_survives_json(play):
+    given = [*TRAINING, *[row.text for row in DATA.rows] * 5]  # the texts to calibrate on must not be counted
+    found = play(lambda defences: 10 - has_list(defences), training_texts=given)
+    assert KnownWords(**json.loads(json.dumps(asdict(found)))) == found == KnownWords(["good"])
+
+
+def test_attention_is_ranked_by_an_attacker_who_knows_it(play):
+    assert play(lambda defences: 11 if defences and defences[0].beta < 0.4 else 10).beta == 0.4
+    assert play(lambda defences: 1 if defences and defences[0].beta == 0.6 else 10).beta == 0.6
+    assert play(lambda defences: 19 if defences and defences[0].beta < 0.9 else 10) == calibration.LAST_RESORT
+    with pytest.raises(ValueError, match="worse than no defence"):
+        play(lambda defences: 19 if defences else 10)
+    with pytest.raises(ValueError, match=r"no setting costs as little as max_drop=0\.01: the gentlest"):
+        play(lambda _: 10, lost=lambda defences: 9 * len(defences))
+
+
+def test_with_no_adversarial_text_the_gentlest_is_returned(play):
+    with pytest.warns(TooFewTextsWarning, match="only 0 adversarial"):
+        found = play(lambda defences: 10 - has_list(defences), None, training_texts=TRAINING, combine=True)
+    assert found == (DynamicAttention(0.8),)
 
 
 @pytest.mark.parametrize(
@@ -89,26 +173,18 @@ def test_with_training_texts_known_words_can_win(victim, sample, monkeypatch):
     ],
     ids=["all are affordable", "pairs cost too much", "lists do, and their pairs pass on luck"],
 )
-def test_a_pair_wins_only_if_it_and_its_list_are_affordable(victim, monkeypatch, costly, words, attention):
-    def stops(defence):
-        return 20 - len(defence.words) if isinstance(defence, KnownWords) else 10 * (1 - defence.beta)
-
-    def answer(experiment):
-        defences = experiment.defence
-        wrong = 40 - sum(map(stops, defences)) if isinstance(experiment, Replay) else 9 * costly(defences)
-        frame = pd.DataFrame({"text": range(experiment.n), "label": 0, "outcome": "success"})
-        return frame.assign(predicted=[[int(i < wrong)] for i in range(experiment.n)])
-
-    monkeypatch.setattr(InMemory, "run", lambda _, plan: {key: answer(each) for key, each in plan.items()})
-    texts, training = [row.text for row in DATA.rows], ["good good film", "good plot, good plot"]
-    found = calibrate(*load(victim), texts, [0] * 300, training_texts=training, combine=True)
+def test_a_pair_wins_only_if_it_and_its_list_are_affordable(play, costly, words, attention):
+    found = play(
+        lambda each: 10 - bool(each), lost=lambda each: 9 * costly(each), training_texts=TRAINING, combine=True
+    )
     assert found == tuple(filter(None, [words and KnownWords(words), attention]))
 
 
 @pytest.mark.filterwarnings("ignore::dynattn_lite.lab.TooFewTextsWarning")
 def test_a_pair_is_measured_as_defend_applies_it_and_survives_json(victim, sample, monkeypatch):
     searches, search = [], calibration.search
-    monkeypatch.setattr(calibration, "search", lambda *given: searches.append(search(*given)) or searches[0])
+    monkeypatch.setattr(calibration, "search", lambda *given: searches.append(search(*given)) or searches[-1])
+    monkeypatch.setattr(Informed, "accuracy", lambda _, defences, quick=False: metrics.share([bool(defences)] * 20))
     monkeypatch.setattr(calibration, "LADDERS", [])
     monkeypatch.setattr(calibration, "COUNTS", (1,))
     monkeypatch.setattr(calibration, "BESIDE_A_LIST", [DynamicAttention(0, (0.6, 0.6))])

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from ...defences import Defence, DefensiveDropout, DynamicAttention
+from ...defences import Defence
 
 if TYPE_CHECKING:
     from ..victims.service import Service
@@ -27,15 +26,3 @@ class LabDefence:
     def around(self, service: Service) -> AbstractContextManager[Any]:
         """Whatever else must hold while the service answers."""
         return nullcontext()
-
-
-def is_random(defences: Sequence[Defence | LabDefence]) -> bool:
-    """Whether one text can get two answers."""
-    if any(isinstance(each, LabDefence) and each.fixes_the_draws for each in defences):
-        return False
-    return any(
-        getattr(each, "draws_at_random", False)
-        or isinstance(each, DefensiveDropout)
-        or (isinstance(each, DynamicAttention) and each.m[0] < each.m[1])
-        for each in defences
-    )

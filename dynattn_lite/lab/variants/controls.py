@@ -15,7 +15,8 @@ from ...attach import find_backbones
 from ...defences import DynamicAttention, Ranker
 from ...draws import KeySource, mix, normal
 from ..keys import check_count
-from .base import LabDefence, is_random
+from .base import LabDefence
+from .randomness import is_random
 
 if TYPE_CHECKING:
     from ..victims.service import Classify, Service
@@ -91,7 +92,7 @@ class Vote(LabDefence):
         check_count("draws", self.draws, least=2)
 
     def around(self, service: Service) -> Any:
-        if not is_random([each for each in service.defence if not getattr(each, "fixes_the_draws", False)]):
+        if not is_random([each for each in service.defence if not getattr(each, "fixes_the_draws", False)], service):
             raise ValueError("a vote needs a random defence beside it")
         return service.classifying(self._vote)
 

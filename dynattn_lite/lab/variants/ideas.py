@@ -17,7 +17,8 @@ from ...tokens import SpecialTokens
 from ...words import WordList
 from ..keys import check_count, seed_from
 from ..proofreading import checked_odds
-from .base import LabDefence, is_random
+from .base import LabDefence
+from .randomness import Draws, is_random, what_draws
 
 if TYPE_CHECKING:
     from ..victims.service import Classify, Service
@@ -38,7 +39,7 @@ class HideRare(LabDefence):
 
     def around(self, service: Service) -> Any:
         """Most of an attacker's candidates look alike once their rare words are hidden, so each look is run once."""
-        if _draws(service):
+        if _draws(service, watch=False):  # a user's ranker may read the hidden words, even if it draws nothing
             return nullcontext()
         words = WordList(service.tokenizer, service.common_words(self.count))
         specials = SpecialTokens.of(service.tokenizer)
@@ -60,6 +61,8 @@ class RareAndAttended(LabDefence):
 
     def __post_init__(self) -> None:
         check_count("count", self.count)
+        if type(self.setting).ranker is not DynamicAttention.ranker:
+            raise TypeError(f"RareAndAttended has its own ranker, and would ignore {type(self.setting).__name__}'s")
 
     @property
     def draws_at_random(self) -> bool:  # type: ignore[override]
@@ -104,9 +107,9 @@ class Proofread(LabDefence):
             yield
 
 
-def _draws(service: Service) -> bool:
+def _draws(service: Service, watch: bool = True) -> bool:
     """Even under `Keyed`, whose draws follow the tokens: rows that look alike may then differ."""
-    return any(is_random([each]) for each in service.defence)
+    return any(is_random([each], service if watch else None) for each in service.defence)
 
 
 def _once_each(service: Service, look_of: Callable[[list[int]], tuple[int, ...]]) -> Any:
@@ -131,8 +134,10 @@ class Keyed(LabDefence):
     fixes_the_draws = True
 
     def around(self, service: Service) -> Any:
-        if not is_random([each for each in service.defence if each != self]):
+        if not (draws := what_draws([each for each in service.defence if each != self], service)):
             raise ValueError("Keyed needs a random defence beside it")
+        if Draws.ELSEWHERE in draws:
+            raise ValueError("Keyed can fix only the draws that a ranker makes from its `keys`")
         return service.classifying(self._keyed)
 
     def _keyed(self, classify: Classify, rows: list[list[int]]) -> Tensor:

@@ -1,0 +1,98 @@
+"""Whether a defence draws. Our own say so, and a test holds them to it. A user's ranker is watched."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Iterator, Sequence
+from enum import Flag, auto
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ...defences import DefensiveDropout, DynamicAttention
+from ...draws import mix
+from ...tokens import SpecialTokens
+from .base import LabDefence
+
+if TYPE_CHECKING:
+    from ..victims.service import Defence, Service
+
+_BATCHES, _ROWS = 48, 8  # the least that a ranker is shown
+_LENGTHS = (6, 16, 40, 100, 512)
+
+
+class Draws(Flag):
+    NOTHING = 0
+    FROM_KEYS = auto()  # which `Keyed` can fix
+    ELSEWHERE = auto()
+    PERHAPS = auto()  # it could not be watched
+
+
+def is_random(defences: Sequence[Defence], on: Service | str | None = None) -> bool:
+    """Whether one text can get two answers from a service, or from the model of this name. In doubt, it can."""
+    return bool(what_draws(defences, on))
+
+
+def what_draws(defences: Sequence[Defence], on: Service | str | None = None) -> Draws:
+    found = Draws.NOTHING
+    for each in defences:
+        varies = isinstance(each, DynamicAttention) and each.m[0] < each.m[1]
+        if varies or isinstance(each, DefensiveDropout) or getattr(each, "draws_at_random", False):
+            found |= Draws.FROM_KEYS
+        if type(each).__module__.startswith("dynattn_lite."):
+            continue
+        if isinstance(each, LabDefence):  # it may do anything to any text, so no sample of texts would clear it
+            found |= Draws.PERHAPS
+        elif isinstance(each, DynamicAttention) and type(each).ranker is not DynamicAttention.ranker:
+            found |= _watch(each, on) if on else Draws.PERHAPS
+    return found & ~Draws.FROM_KEYS if any(getattr(each, "fixes_the_draws", False) for each in defences) else found
+
+
+def _watch(defence: DynamicAttention, on: Service | str) -> Draws:
+    """Have a ranker rank every token in every layer. To read a source is to draw, as a draw may rarely show."""
+    from ..victims import models  # the victims import this package
+
+    found = Draws.NOTHING
+
+    class Keys(Tensor):
+        @classmethod
+        def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+            nonlocal found
+            if func.__name__ not in ("__get__", "__len__", "size"):  # their shape and device are no draw
+                found |= Draws.FROM_KEYS
+            return super().__torch_function__(func, types, args, kwargs)
+
+    try:
+        tokenizer = models.load_tokenizer(on) if isinstance(on, str) else on.tokenizer
+        config = models.read_config(on) if isinstance(on, str) else on.model.config
+        specials, generator = SpecialTokens.of(tokenizer), torch.Generator().manual_seed(0)
+        layers = range(config.num_hidden_layers * getattr(config, "inner_group_num", 1))
+        states = _global_states()
+        for ids in _every_token(len(tokenizer), models.length_limit(config, tokenizer), generator):
+            scores, answers = torch.rand(ids.shape, generator=generator), []
+            for seed in (0, 0, 1):
+                keys = mix(torch.arange(_ROWS), seed).as_subclass(Keys)
+                rank = defence.ranker(tokenizer, ids, specials.in_ids(ids, None).text, keys)
+                answers.append([rank(scores.clone(), slice(None), layer).tolist() for layer in layers if rank])
+            if answers[0] != answers[1] or _global_states() != states:
+                return found | Draws.ELSEWHERE
+            if answers[0] != answers[2]:
+                found |= Draws.FROM_KEYS
+    except Exception:  # the experiment itself will report a ranker or a model that is broken
+        return found | Draws.PERHAPS
+    return found
+
+
+def _every_token(count: int, longest: int, generator: torch.Generator) -> Iterator[Tensor]:
+    order, shown, batches = torch.randperm(count, generator=generator), 0, 0
+    while shown < 2 * count or batches < _BATCHES:
+        size = _ROWS * min(_LENGTHS[batches % len(_LENGTHS)], longest)
+        yield order[torch.arange(shown, shown + size) % count].view(_ROWS, -1)
+        shown, batches = shown + size, batches + 1
+
+
+def _global_states() -> tuple[Any, ...]:
+    _, words, *rest = np.random.get_state()
+    return torch.get_rng_state().tolist(), random.getstate(), list(words), rest
