@@ -167,8 +167,14 @@ def _choose(
     def climb(ladders: Sequence[Sequence[Setting]]) -> list[Trial]:
         return search(attacker.run, Victim("in memory"), data, max_drop, seed, ladders).trials
 
+    def holds(setting: Setting, leader: tuple[Single, ...] = ()) -> bool:
+        if attacker.gain(_parts(setting), over=leader, quick=True).high < 0:
+            return False
+        # A list has a known weakness, so a tie does not clear it.
+        return attacker.gain(_parts(setting)).value > (-1e-9 if isinstance(setting, DynamicAttention) else 1e-9)
+
     # A list that can be turned against the model is no safer when it is harsher, or has attention beside it.
-    lists = list(takewhile(lambda known: not attacker.gain((known,), quick=True).high < 0, lists))
+    lists = list(takewhile(holds, lists))
     pairs = [[(known, attention) for attention in BESIDE_A_LIST] for known in lists[:PAIRED_LISTS] if combine]
     affordable = [trial for trial in climb([*LADDERS, *filter(None, [lists]), *pairs]) if trial.affordable]
     # With no adversarial text at all, nothing speaks for any but the gentlest.
@@ -176,18 +182,13 @@ def _choose(
         sorted((each for each in affordable if each.fooled.n), key=lambda each: each.fooled.value) or affordable[:1]
     )
     leader = max([(), *(_parts(each.setting) for each in ranked)], key=lambda each: attacker.accuracy(each, True).value)
-    unproven = []
     for trial in ranked:
-        if attacker.gain(_parts(trial.setting), over=leader, quick=True).high < 0:
-            continue
-        gain, has_list = attacker.gain(_parts(trial.setting)), not isinstance(trial.setting, DynamicAttention)
-        if gain.value > (1e-9 if has_list else -1e-9):  # a list has a known weakness, so a tie does not clear it
+        if holds(trial.setting, leader):
             return trial.setting, _doubts(trial, max_drop)
-        unproven += [] if has_list else [trial]
 
     last = climb([[LAST_RESORT]])[0]
-    left = [each for each in (last, *unproven) if each.affordable] or [last]
-    best = max(left, key=lambda each: attacker.accuracy((each.setting,)).value)
+    left = [each for each in (last, *ranked) if each.affordable and isinstance(each.setting, DynamicAttention)]
+    best = max(left, default=last, key=lambda each: attacker.accuracy((each.setting,)).value)
     doubts = _doubts(best, max_drop)
     if not best.affordable and not doubts:
         raise ValueError(

@@ -58,12 +58,12 @@ def best_of(changes: Sequence[Estimate], fooled: Sequence[Estimate], harshness: 
     """The place of the least fooled of the affordable settings, or else of the most accurate.
 
     With no adversarial text nothing speaks for a harsh one, so the least `harshness` takes the place of the least
-    fooled. By default, that is how much a setting changes which texts are answered rightly.
+    fooled. By default, that is the size of the change in accuracy, either way, and then its uncertainty.
     """
     places = list(range(len(changes)))
     affordable = [i for i in places if is_affordable(changes[i])]
     if not any(each.n for each in fooled):
-        harshness = harshness or [(each.per_text.abs().sum(), abs(each.value)) for each in changes]
+        harshness = harshness or [(abs(each.value), each.high - each.low) for each in changes]
         places.sort(key=lambda i: harshness[i])
         if affordable:
             return next(i for i in places if i in affordable)

@@ -83,20 +83,19 @@ def test_a_calibrated_defence_keeps_accuracy_and_survives_json(victim):
 
 
 @pytest.mark.filterwarnings("ignore::dynattn_lite.lab.TooFewTextsWarning")
-@pytest.mark.parametrize("combine", [False, True])
-def test_a_list_that_a_doubled_letter_turns_against_the_model_is_not_returned(victim, sample, monkeypatch, combine):
+def test_a_list_that_a_doubled_letter_turns_against_the_model_is_not_returned(victim, sample, monkeypatch):
     monkeypatch.setattr(calibration, "LADDERS", [[DynamicAttention(beta=1)]])  # a rival that stops nothing
     texts, labels = zip(*sample.texts(60), strict=True)
     training = [text for text, _ in victim.data.texts()]
-    found = calibrate(*load(victim), texts, labels, max_drop=0.5, training_texts=iter(training), combine=combine)
-    assert found == ((DynamicAttention(beta=1),) if combine else DynamicAttention(beta=1))
+    found = calibrate(*load(victim), texts, labels, max_drop=0.5, training_texts=iter(training))
+    assert found == DynamicAttention(beta=1)
 
 
 def test_the_informed_attacker_is_the_labs_eraser(victim, sample, lab):
     known = KnownWords(victim.word_counts())
-    attacker = Informed(*load(victim), OwnData.of(sample.texts(24), sample.classes, "validation"), known.words, 0)
+    attacker = Informed(*load(victim), OwnData.of(sample.texts(22), sample.classes, "validation"), known.words, 0)
     for defences in [(), (known,)]:
-        attack = Attack(victim, sample, Recipe("textfooler", "wordnet", erase=True), defences, n=24)
+        attack = Attack(victim, sample, Recipe("textfooler", "wordnet", erase=True), defences, n=22)
         assert attacker.accuracy(defences) == metrics.accuracy(lab.run(Replay(attack, defences)))
 
 

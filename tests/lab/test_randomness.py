@@ -55,7 +55,7 @@ class Mine(DynamicAttention):
         def rank(scores, rows, layer):
             if layer != self.layer or not found.any():
                 return scores
-            return scores + 9 * found[rows] * SOURCES[self.source](keys[rows])
+            return scores + 9 * found[rows] * SOURCES[self.source](keys)
 
         return rank
 
