@@ -178,9 +178,8 @@ def _choose(
     pairs = [[(known, attention) for attention in BESIDE_A_LIST] for known in lists[:PAIRED_LISTS] if combine]
     affordable = [trial for trial in climb([*LADDERS, *filter(None, [lists]), *pairs]) if trial.affordable]
     # With no adversarial text at all, nothing speaks for any but the gentlest.
-    ranked = (
-        sorted((each for each in affordable if each.fooled.n), key=lambda each: each.fooled.value) or affordable[:1]
-    )
+    blind = not any(each.fooled.n for each in affordable)
+    ranked = affordable[:1] if blind else sorted(affordable, key=lambda each: each.fooled.value)
     leader = max([(), *(_parts(each.setting) for each in ranked)], key=lambda each: attacker.accuracy(each, True).value)
     for trial in ranked:
         if holds(trial.setting, leader):
