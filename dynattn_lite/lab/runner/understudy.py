@@ -51,7 +51,7 @@ class Understudy(OneOriginLab):
         return logs
 
     def _compute(self, families: Sequence[Sequence[Experiment]]) -> dict[str, Log]:
-        logs = {}
+        logs: dict[str, Log] = {}
         for family in families:
             check_resources(family)
             here = self._made_here(family)
@@ -73,7 +73,7 @@ class Understudy(OneOriginLab):
     def _filled(self, experiment: Experiment, here: dict[str, str]) -> Log:
         stored = read_logs(experiment, self._folders)
         begun = [log for log in stored if all(here.get(name, value) == value for name, value in log.made_by.items())]
-        records = dict(max((log.records for log in begun), key=len, default={}))
+        records = max(begun, key=lambda log: len(log.records)).records if begun else {}
         texts, key = experiment.data.texts(experiment.n), digest(experiment)
         missing = [index for index in range(experiment.n) if index not in records]
         if len(missing) > len(self.missing.get(key, (None, ()))[1]):
