@@ -119,6 +119,8 @@ def _execute(
             kernel.receipt.write_text(json.dumps({"claims": "", "records": {}}))
             executed = papermill.execute_notebook(str(source), str(draft), parameters, **options)
             settings = settings | json.loads(kernel.receipt.read_text())
+            if "out" not in parameters:  # it keeps no records
+                settings["records"] = {}
     except papermill.PapermillExecutionError as error:
         raise ChapterError(
             f"chapter {source.stem} failed in cell {error.exec_count}: {error.ename}: {error.evalue}\n"

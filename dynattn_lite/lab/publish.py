@@ -21,10 +21,13 @@ def publish(selected: Sequence[Path], out: Path) -> None:
     if not paths.bundled("pyproject.toml").exists():
         raise ValueError("publishing needs a checkout of the repository, not an installed copy")
     finished = {source: _finished(source, out) for source in selected}
+    read = sorted(file for each in finished.values() for file in each.metadata.dynattn.records.items())
+    new = {name: _unpublished(out / "records" / name, n, results / name) for name, n in dict(read).items()}
+    for name, lines in new.items():
+        if lines:
+            records.append(results / name, lines)
     for source, executed in finished.items():
         run = executed.metadata.pop("dynattn")
-        for name, n in run["records"].items():
-            _add_records(out / "records" / name, n, results / name)
         claims = results / "claims" / f"{notebook.topic(source)}.csv"
         claims.unlink(missing_ok=True)
         if run["claims"]:
@@ -36,13 +39,13 @@ def publish(selected: Sequence[Path], out: Path) -> None:
     scorecard.gather(results)
 
 
-def _add_records(file: Path, n: int, target: Path) -> None:
+def _unpublished(file: Path, n: int, target: Path) -> list[dict[str, Any]]:
+    """The lines that the target lacks, of the first n texts."""
     lines, published = (list(records.read_lines(each)) if each.exists() else [] for each in (file, target))
     if len({line["index"] for line in (*lines, *published) if line.get("index", n) < n}) < n:
-        raise ValueError(f"{file.name} has lost records since the chapter ran: run it again")
+        raise ValueError(f"{file.name} has lost records since its chapter ran; nothing was published")
     runs = {line["run"] for line in lines if line.get("index", n) < n}
-    if new := [line for line in lines if line["run"] in runs and line.get("index", 0) < n and line not in published]:
-        records.append(target, new)
+    return [line for line in lines if line["run"] in runs and line.get("index", 0) < n and line not in published]
 
 
 def _finished(source: Path, out: Path) -> Any:

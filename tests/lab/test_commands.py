@@ -17,7 +17,7 @@ CHAPTERS = {
         "import sys, wave\nprint('progress', file=sys.stderr)\nprint(repr(beta), profile)\n1 / (beta != 9)",
     ],
     "02_other_topic": [
-        'profile = "book"',
+        'profile = "book"\nout = ""',
         "import sys\nprint('variable:', 'beta' in dir(), 'module:', 'wave' in sys.modules)",
     ],
 }
@@ -131,7 +131,7 @@ from dynattn_lite.lab import Data, Predict, Victim, metrics
 from dynattn_lite.lab.pages import Chapter
 from dynattn_lite.lab.scorecard import Claim
 
-chapter = Chapter("other_topic", profile, jobs=1)
+chapter = Chapter("other_topic", profile, out, jobs=1)
 chapter.lab.run({asked!r})
 chapter.score([Claim("Table I", "it helps", 0.5, metrics.share([1, 0, 1, 0]))])"""
     nbformat.write(chapter, source)
@@ -143,6 +143,9 @@ chapter.score([Claim("Table I", "it helps", 0.5, metrics.share([1, 0, 1, 0]))])"
     trial = Chapter("other_topic", "book", jobs=1)  # in the same folder, as under plain papermill
     trial.lab.run({"longer": replace(asked, n=5), "private": replace(asked, data=Data("sample", "train"))})
     trial.score([Claim("Table I", "a trial", 0.5, metrics.share([1, 1]))])
+    (checkout / "runs/book/records").rename(checkout / "lost")
+    assert main(["publish", "2"]) == 1
+    (checkout / "lost").rename(checkout / "runs/book/records")
     assert main(["publish", "2"]) == main(["publish", "2"]) == 0
 
     (file,) = checkout.glob("data/results/*/*.jsonl")
