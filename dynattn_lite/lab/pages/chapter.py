@@ -147,8 +147,7 @@ class Chapter:
 
 
 def _forecast(plan: Understudy, lab: _ChapterLab) -> str:
-    work = sum(estimate.reading(*each) for each in plan.missing.values())
-    seconds = estimate.seconds(work, plan.untrained, lab._jobs)
+    seconds = estimate.seconds(plan.missing.values(), plan.untrained, lab._jobs)
     trained = sum(victim.data is not None for victim in plan.untrained)
     steps = f"train {_counted(trained, 'victim')} and " if trained else ""
     stale = sorted({name.split()[1].rsplit("-", 1)[0] for name, _ in plan.passed_over})

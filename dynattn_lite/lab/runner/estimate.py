@@ -36,13 +36,15 @@ def announce(experiments: Sequence[Experiment], jobs: int) -> None:
 
 def forecast(experiments: Sequence[Experiment], jobs: int) -> float:
     """About how many seconds the experiments and their training take from nothing."""
-    return seconds(querying(experiments), {experiment.victim for experiment in experiments}, jobs)
+    everything = [(experiment, range(experiment.n)) for experiment in experiments]
+    return seconds(everything, {experiment.victim for experiment in experiments}, jobs)
 
 
-def seconds(operations: float, untrained: Iterable[Victim], jobs: int) -> float:
-    return (operations + sum(map(training, untrained))) / (
-        operations_per_second() * (1 if torch.cuda.is_available() else jobs)
-    )
+def seconds(missing: Iterable[tuple[Experiment, Iterable[int]]], untrained: Iterable[Victim], jobs: int) -> float:
+    """The same for some places in each experiment's texts. More processes do not speed up training."""
+    measuring = sum(reading(each, places) * _slowdown(each.victim.model) for each, places in missing)
+    learning = sum(training(victim) * _slowdown(victim.model) for victim in untrained)
+    return (learning + measuring / (1 if torch.cuda.is_available() else jobs)) / operations_per_second()
 
 
 def querying(experiments: Sequence[Experiment]) -> float:
@@ -87,6 +89,12 @@ def words_read(experiment: Experiment, text: Text) -> int:
 def queries_per_word(recipe: Recipe) -> float:
     narrowed = [rate for option, rate in _PWWS_WITH.items() if recipe.name == "pwws" and getattr(recipe, option)]
     return min(narrowed, default=_QUERIES_PER_WORD[recipe.name])
+
+
+@cache
+def _slowdown(model: str) -> float:
+    """A narrow model spends as long around its products as in them."""
+    return float(1 + min(1, 384 / read_config(model).hidden_size) ** 2)
 
 
 @cache
