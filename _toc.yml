@@ -17,6 +17,7 @@ parts:
   - caption: Evaluation
     chapters:
       - file: notebooks/07_three_threat_models
+      - file: notebooks/21_the_cost_in_accuracy
       - file: notebooks/18_trained_defences
       - file: notebooks/08_stability
       - file: notebooks/09_toxicity_and_spam

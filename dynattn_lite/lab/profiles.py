@@ -12,7 +12,7 @@ from .data import Data
 from .keys import check_count, check_name
 from .variants import HideRare
 from .victims import Victim
-from .victims.classifiers import is_classifier, labels_for
+from .victims.classifiers import check_fits, fits, is_classifier
 from .victims.hardening import A2T, AdversarialTraining, Bottleneck, Practice
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
@@ -162,9 +162,14 @@ class Profile:
     def victim(self, data: str, tuning: str = "fine", model: str | None = None, seed: int = 0) -> Victim:
         """A classifier for a corpus: `model` as it is, if it is a classifier already, and otherwise `trained`."""
         if tuning in ("fine", "gpt", "larger") and self.comes_trained(model):
-            labels_for(str(model), self.data(data))
+            check_fits(str(model), self.data(data))
             return Victim(str(model))
         return self.trained(data, tuning, model, seed)
+
+    def suited(self, model: str | None, corpora: list[str]) -> list[str]:
+        """Those of the corpora that `model` can be tested on. If there is none, `victim` will say why."""
+        trained = self.comes_trained(model)
+        return [name for name in corpora if not trained or fits(str(model), self.data(name))] or corpora
 
     def comes_trained(self, model: str | None) -> bool:
         ours = (self.encoder, self.headline, self.decoder, self.other_depth, self.second_opinion, self.largest)

@@ -136,11 +136,17 @@ def test_a_trained_classifier_is_evaluated_as_it_is(classifier, trained, shown):
     assert "mine is evaluated as it is" in shown[-1]
 
 
-@pytest.mark.parametrize("labels", [("POSITIVE", "NEGATIVE"), ("negative", "neutral", "positive")])
+@pytest.mark.parametrize("labels", [("POSITIVE", "NEGATIVE"), ("negative", "neutral", "positive"), ("ok", "spam")])
 def test_a_classifier_with_other_labels_is_refused(classifier, labels):
     transformers.AutoConfig.from_pretrained(classifier, id2label=dict(enumerate(labels))).save_pretrained(classifier)
     with pytest.raises(ValueError, match="needs negative, positive, in that order"):
         Profile.named("book").victim("amazon", model=classifier)
+
+
+def test_a_classifier_meets_only_the_corpora_with_its_labels(classifier):
+    book = Profile.named("book")
+    assert book.suited(classifier, ["twitter", "amazon", "enron", "yelp"]) == ["amazon", "yelp"]
+    assert book.suited("", ["twitter", "amazon"]) == ["twitter", "amazon"]
 
 
 NEED_TRAINING = {

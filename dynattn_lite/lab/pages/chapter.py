@@ -24,7 +24,7 @@ from ..runner import estimate
 from ..runner.one_origin import MixedOriginsError, OneOriginLab, Origin
 from ..runner.understudy import Understudy
 from ..victims import Victim
-from ..victims.classifiers import is_classifier, labels_for
+from ..victims.classifiers import is_classifier, labels_of
 from . import parameters, rehearsal
 from .display import say, sentences, table
 from .plots import use_style
@@ -114,8 +114,8 @@ class Chapter:
             self.profile = sizes[-1]
             print(f"No estimate for the whole chapter, because of {type(error).__name__}: {error}", file=sys.stderr)
             return
-        if values.get("model") != defaults.get("model"):
-            _say_what_becomes_of(values["model"], plan.asked)
+        if values.get("model"):
+            _say_what_becomes_of(values["model"], plan.asked, is_usual=values["model"] == defaults["model"])
         if plan.missing:
             print(_forecast(plan, lab), file=sys.stderr)
         lab.passed_over, lab.foreseen = plan.passed_over, frozenset(each.victim for each, _ in plan.missing.values())
@@ -165,16 +165,18 @@ def _counted(number: int, noun: str) -> str:
     return f"{number} {noun}{'s' * (number != 1)}"
 
 
-def _say_what_becomes_of(model: str, asked: Sequence[Experiment]) -> None:
-    if not (its := [each for each in asked if each.victim.model == model]) or not is_classifier(model):
+def _say_what_becomes_of(model: str, asked: Sequence[Experiment], is_usual: bool) -> None:
+    its = [each for each in asked if each.victim.model == model]
+    trains = any(each.victim.data for each in its)
+    if not its or (is_usual and not trains) or not is_classifier(model):
         return
     corpora = {each.data.name: each.data for each in its if each.victim.data is None and each.data.classes}
     said = [
-        f"On {name}, {Path(model).name} is evaluated as it is, with its labels {', '.join(labels_for(model, data))} "
+        f"On {name}, {Path(model).name} is evaluated as it is, with its labels {', '.join(labels_of(model))} "
         f"read as {', '.join(data.classes)}."
         for name, data in corpora.items()
     ]
-    if any(each.victim.data for each in its):
+    if trains:
         said.append(f"This chapter's experiment needs training, so it trains copies of {Path(model).name} further.")
     print(*said, sep="\n", file=sys.stderr)
     sentences(said)

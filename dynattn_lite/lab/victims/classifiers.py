@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ..data import Data
+from ..data.sources import SOURCES
 from . import adapters
 from .models import read_config
 
@@ -12,14 +13,21 @@ def is_classifier(model: str) -> bool:
     return bool(adapters.base_of(model)) or any(kind.endswith("ForSequenceClassification") for kind in kinds)
 
 
-def labels_for(model: str, data: Data) -> list[str]:
-    """The model's names for the corpus's labels, in order."""
+def labels_of(model: str) -> list[str]:
     config = read_config(model)
-    labels = [str(config.id2label[index]) for index in range(config.num_labels)]
-    ours, theirs = ([name.lower()[:3] for name in names] for names in (data.classes, labels))
-    if len(theirs) != len(ours) or any(name in ours and name != own for name, own in zip(theirs, ours, strict=True)):
+    return [str(config.id2label[index]) for index in range(config.num_labels)]
+
+
+def fits(model: str, data: Data) -> bool:
+    """It has as many labels as the corpus, and none is named for another class of any corpus."""
+    meaningful = {name[:3] for source in SOURCES.values() for name in source.classes}
+    ours, theirs = ([name.lower()[:3] for name in names] for names in (data.classes, labels_of(model)))
+    return len(theirs) == len(ours) and all(a == b or b not in meaningful for a, b in zip(ours, theirs, strict=True))
+
+
+def check_fits(model: str, data: Data) -> None:
+    if not fits(model, data):
         raise ValueError(
-            f"{model} is a classifier into {', '.join(labels)}, and {data.name} needs {', '.join(data.classes)}, in "
-            "that order. `dynattn audit` takes it with texts of your own"
+            f"{model} is a classifier into {', '.join(labels_of(model))}, and {data.name} needs "
+            f"{', '.join(data.classes)}, in that order. `dynattn audit` takes it with texts of your own"
         )
-    return labels
