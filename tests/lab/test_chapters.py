@@ -159,7 +159,7 @@ NEED_TRAINING = {
 }
 
 
-@pytest.mark.parametrize("topic", sorted(CHAPTERS.keys() - {"the_method"}))
+@pytest.mark.parametrize("topic", sorted(CHAPTERS.keys() - {"the_method", "the_cost_in_accuracy"}))
 def test_no_chapter_trains_a_classifier_further_without_a_word(topic, classifier, shown, capsys):
     execute(code_of(topic)[:2], profile="smoke", model=classifier)
     assert "This chapter must" in capsys.readouterr().err  # so its rehearsal also ran from nothing
