@@ -16,13 +16,15 @@ from typing import Any
 import torch
 from report import device_label, options, ratio, seconds, show
 
-from dynattn_lite.lab import Attack, Data, Recipe, Victim, hardware, load_victim, metrics
+from dynattn_lite.lab import Attack, Data, Recipe, Victim, load_victim, metrics
 from dynattn_lite.lab.attacks.engine import search
 from dynattn_lite.lab.data import Text, lexicons
-from dynattn_lite.lab.experiments import Case
-from dynattn_lite.lab.profiles import SST2
+from dynattn_lite.lab.experiments.base import Case
 from dynattn_lite.lab.runner import worker
-from dynattn_lite.lab.victims.service import GPU_TEXTS_AT_ONCE, Client, Service
+from dynattn_lite.lab.serving import Client, Service, serve
+from dynattn_lite.lab.serving.service import GPU_TEXTS_AT_ONCE
+from dynattn_lite.lab.studies.profiles import SST2
+from dynattn_lite.lab.support import hardware
 from dynattn_lite.lab.victims.store import weights
 
 VICTIM, SAMPLE = Victim(SST2), Data("sample", max_words=20)
@@ -75,7 +77,7 @@ def main() -> None:
     settings = options(__doc__, texts=8, padded=2)
     torch.set_num_threads(1)
     best = hardware.precision()
-    services = {each: worker._service(weights(VICTIM), None, each) for each in dict.fromkeys((best, "float32"))}
+    services = {each: serve(*worker._model(weights(VICTIM), False, each)) for each in dict.fromkeys((best, "float32"))}
     model, tokenizer = load_victim(VICTIM)
     size = GPU_TEXTS_AT_ONCE if services[best].fills_batches else 1
     right = (text for text in SAMPLE.texts() if services[best].ask([text.text])[0].argmax() == text.label)

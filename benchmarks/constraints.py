@@ -12,15 +12,15 @@ from report import options, show
 from dynattn_lite.lab import Data, Recipe, Victim, load_victim, metrics
 from dynattn_lite.lab.attacks.engine import search
 from dynattn_lite.lab.data import lexicons
-from dynattn_lite.lab.profiles import SST2
-from dynattn_lite.lab.victims.service import Client, Service
+from dynattn_lite.lab.serving import Client, serve
+from dynattn_lite.lab.studies.profiles import SST2
 
 CHECKS = {"SamePartOfSpeech": "part of speech", "SimilarSentence": "sentence similarity"}
 
 
 def main() -> None:
     settings = options(__doc__, texts=40)
-    client, chooser = Client(Service(*load_victim(Victim(SST2))), 0), random.Random(0)
+    client, chooser = Client(serve(*load_victim(Victim(SST2))), 0), random.Random(0)
     sentences = [text for text, _ in Data("sample", "validation").texts() if len(text.split()) >= 20][: settings.texts]
     rejected: dict[tuple[str, str], dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     for name in ("textfooler", "textbugger", "a2t"):

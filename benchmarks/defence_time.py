@@ -17,7 +17,7 @@ from transformers import AutoModel, AutoTokenizer
 from dynattn_lite import DefensiveDropout, DynamicAttention, KnownWords, ProTransformer, defend
 from dynattn_lite.defences import Defence
 from dynattn_lite.lab import Data, Proofreader
-from dynattn_lite.lab.profiles import MINILM, Profile
+from dynattn_lite.lab.studies.profiles import MINILM, Profile
 
 WARM_UP = 5
 MODELS = {"MiniLM": MINILM, "BERT-base": Profile.named("book").second_opinion}

@@ -11,8 +11,9 @@ from report import RESULTS, device_label, geometric_mean, options, ratio, second
 from transformers import AutoModel, AutoTokenizer
 
 from dynattn_lite import DynamicAttention, defend
-from dynattn_lite.lab import hardware, scorecard
-from dynattn_lite.lab.profiles import BERT_BASE
+from dynattn_lite.lab.analysis import scorecard
+from dynattn_lite.lab.studies.profiles import BERT_BASE
+from dynattn_lite.lab.support import hardware
 
 AIM = 1.05
 

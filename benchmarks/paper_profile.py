@@ -11,10 +11,11 @@ from unittest.mock import patch
 from report import options, show
 
 from dynattn_lite import DynamicAttention
-from dynattn_lite.lab import Attack, Lab, Predict, Profile, Replay, hardware
-from dynattn_lite.lab.experiments import Experiment
-from dynattn_lite.lab.profiles import GENERATION_SETTING, paper_defences
+from dynattn_lite.lab import Attack, Lab, Predict, Profile, Replay
+from dynattn_lite.lab.experiments.base import Experiment
 from dynattn_lite.lab.runner import estimate
+from dynattn_lite.lab.studies.settings import GENERATION_SETTING, paper_defences
+from dynattn_lite.lab.support import hardware
 
 PAPER = Profile.named("paper")
 

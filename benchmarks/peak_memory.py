@@ -14,7 +14,7 @@ from report import device_label, options, show
 from transformers import AutoModel, AutoTokenizer, ModernBertConfig
 
 from dynattn_lite import DynamicAttention, defend
-from dynattn_lite.lab.profiles import BERT_BASE
+from dynattn_lite.lab.studies.profiles import BERT_BASE
 
 MIB = 2**20
 

@@ -11,8 +11,9 @@ import numpy as np
 import pandas as pd
 import torch
 
-from dynattn_lite.lab import hardware, metrics
+from dynattn_lite.lab import metrics
 from dynattn_lite.lab.metrics import Estimate
+from dynattn_lite.lab.support import hardware
 
 RESULTS = Path(__file__).parents[1] / "data" / "results"
 DEVICES = ["cpu", *(["cuda"] if torch.cuda.is_available() else [])]

@@ -1,9 +1,9 @@
 """Dynamic attention (Shen et al., NDSS 2024) for unmodified Hugging Face models."""
 
 from .api import Handle, defend, record_attention, replace_attention
-from .attach import UnsupportedModelError
 from .defences import DefensiveDropout, DynamicAttention, KnownWords, ProTransformer
-from .layer import Recording
+from .engine.attach import UnsupportedModelError
+from .engine.layer import Recording
 
 __version__ = "0.1.0"
 

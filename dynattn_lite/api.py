@@ -10,13 +10,13 @@ from typing import Any, TypeVar
 
 from torch import Tensor, nn
 
-from .attach import Backbone, Edits, UnsupportedModelError, find_backbones, head_dropouts, observers
 from .defences import Defence, DefensiveDropout, DynamicAttention, KnownWords, ProTransformer
-from .draws import KeySource
-from .layer import Recording
-from .switching import Wrapper, lock, note_in_calls
-from .tokens import SpecialTokens, virtual_tokens
-from .words import WordList
+from .defences.words import WordList
+from .engine.attach import Backbone, Edits, UnsupportedModelError, find_backbones, head_dropouts, observers
+from .engine.draws import KeySource
+from .engine.layer import Recording
+from .engine.switching import Wrapper, lock, note_in_calls
+from .engine.tokens import SpecialTokens, virtual_tokens
 
 _Kind = TypeVar("_Kind", DynamicAttention, DefensiveDropout, ProTransformer, KnownWords)
 

@@ -3,8 +3,6 @@
 Maps are ``[texts, heads, queries, keys]``. Masks are boolean and True where a position counts.
 """
 
-from __future__ import annotations
-
 from fractions import Fraction
 from functools import lru_cache
 

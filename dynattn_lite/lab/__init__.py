@@ -1,7 +1,5 @@
 """The experiments' tools: data, victims, attacks, records and metrics."""
 
-from __future__ import annotations
-
 from importlib import import_module
 from typing import Any
 
@@ -12,16 +10,16 @@ _HOMES = {
     "Estimate": "metrics",
     "Lab": "runner",
     "Predict": "experiments",
-    "Profile": "profiles",
-    "Proofreader": "proofreading",
+    "Profile": "studies.profiles",
+    "Proofreader": "variants.proofreading",
     "Recipe": "attacks",
     "Replay": "experiments",
     "TextAttackWrapper": "attacks.engine.wrapper",
-    "TooFewTextsWarning": "calibration",
+    "TooFewTextsWarning": "studies.calibration",
     "Victim": "victims",
     "apply_edits": "attacks",
     "audit": "auditing.run",
-    "calibrate": "calibration",
+    "calibrate": "studies.calibration",
     "load_victim": "victims",
     "metrics": None,
 }

@@ -1,7 +1,5 @@
 """The ``dynattn`` command."""
 
-from __future__ import annotations
-
 import argparse
 import ast
 import json
@@ -33,7 +31,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _run(options: argparse.Namespace) -> None:
-    from . import chain
+    from .chain import execution as chain
 
     selected, out = chain.find(options.chapters), _chapters_folder(options)
     common = {"profile": options.profile, "out": str(out), "fresh": options.fresh}
@@ -43,8 +41,8 @@ def _run(options: argparse.Namespace) -> None:
 
 
 def _publish(options: argparse.Namespace) -> None:
-    from . import chain
-    from .publish import publish
+    from .chain import execution as chain
+    from .chain.publish import publish
 
     selected = chain.find(options.chapters)
     publish(selected, _chapters_folder(options))

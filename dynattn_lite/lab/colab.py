@@ -5,8 +5,6 @@ TextAttack cannot use and which could then be replaced only by a restart. So thi
 but the standard library.
 """
 
-from __future__ import annotations
-
 import importlib
 import importlib.util
 import os

@@ -8,7 +8,7 @@ import tiny
 import torch
 
 from dynattn_lite import DefensiveDropout, DynamicAttention, defend, record_attention
-from dynattn_lite.draws import row_seeds
+from dynattn_lite.engine.draws import row_seeds
 
 # Pearson's statistic exceeds these once in a thousand fair trials.
 CHI_SQUARE = {4: 18.47, 24: 51.18}

@@ -11,7 +11,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dynattn_lite import DynamicAttention, defend, record_attention, rectify, sdpa
+from dynattn_lite import DynamicAttention, defend, record_attention, rectify
+from dynattn_lite.engine import sdpa
 
 VALUE_LAYER = re.compile(r"\.(value|v_lin|value_proj|v_proj|v)$")
 FUSED_LAYER = re.compile(r"\.(c_attn|Wqkv)$")

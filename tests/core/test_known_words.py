@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 from transformers import AutoModel, AutoTokenizer
 
 from dynattn_lite import DynamicAttention, KnownWords, ProTransformer, UnsupportedModelError, defend
-from dynattn_lite.tokens import SpecialTokens
-from dynattn_lite.words import WordList
+from dynattn_lite.defences.words import WordList
+from dynattn_lite.engine.tokens import SpecialTokens
 
 EVEN = KnownWords([f"w{i}" for i in range(0, tiny.WORDS, 2)])
 CLASSIFIERS = [kind for kind in tiny.CONFIGS if kind not in tiny.GENERATORS]

@@ -4,8 +4,9 @@ import pytest
 import tiny
 import torch
 
-from dynattn_lite import DynamicAttention, ProTransformer, defend, sdpa
-from dynattn_lite.robust import robust_mean
+from dynattn_lite import DynamicAttention, ProTransformer, defend
+from dynattn_lite.defences.protransformer import robust_mean
+from dynattn_lite.engine import sdpa
 
 
 def naive_mean(attention, values, gamma, steps, epsilon):

@@ -12,7 +12,7 @@ import torch
 import transformers
 
 from dynattn_lite import DefensiveDropout, DynamicAttention, KnownWords, defend, record_attention, replace_attention
-from dynattn_lite.draws import row_seeds
+from dynattn_lite.engine.draws import row_seeds
 
 INPUTS = tiny.batch(14)
 STEPS = {"max_new_tokens": 3, "min_new_tokens": 3, "output_logits": True, "return_dict_in_generate": True}

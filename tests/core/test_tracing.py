@@ -9,15 +9,8 @@ import torch
 from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from dynattn_lite import (
-    DefensiveDropout,
-    KnownWords,
-    ProTransformer,
-    UnsupportedModelError,
-    defend,
-    draws,
-    record_attention,
-)
+from dynattn_lite import DefensiveDropout, KnownWords, ProTransformer, UnsupportedModelError, defend, record_attention
+from dynattn_lite.engine import draws
 
 pytestmark = pytest.mark.filterwarnings("ignore")  # the tracers' own
 DEFENCES = tiny.DEFENCES | {"known": (KnownWords([f"w{i}" for i in range(60)]),), "robust": (ProTransformer(),)}

@@ -59,6 +59,14 @@ def tokenizer(side="right"):
     )
 
 
+def training(*texts):
+    """A victim's training texts. By default, they hold each even word once and each odd one twice."""
+    from dynattn_lite.lab.data import Text, held, training_texts
+
+    texts = texts or [f"w{i} " * (1 + i % 2) for i in range(WORDS)]
+    return training_texts.TrainingTexts(held.OwnData.of([Text(each) for each in texts], (), "train"))
+
+
 def model(kind="bert", auto=None, backend=None, **settings):
     tokens = {"vocab_size": WORDS + 5, "pad_token_id": PAD, "bos_token_id": CLS, "eos_token_id": SEP}
     config = transformers.AutoConfig.for_model(kind, **tokens | CONFIGS.get(kind, _SIZES) | settings)

@@ -11,7 +11,9 @@ from types import SimpleNamespace
 import nbformat
 import pytest
 
-from dynattn_lite.lab import chain, colab, paths
+from dynattn_lite.lab import colab
+from dynattn_lite.lab.chain import execution as chain
+from dynattn_lite.lab.support import paths
 
 
 def set_up_cell(path):

@@ -15,7 +15,7 @@ from sitetools.assemble import assemble
 from sitetools.results import Results
 from sphinx.errors import ConfigError
 
-from dynattn_lite.lab.scorecard import COLUMNS, gather
+from dynattn_lite.lab.analysis.scorecard import COLUMNS, gather
 
 ROOT = Path(__file__).resolve().parents[2]
 ODD = "a | b <i>less</i> *c* & $d$ dropout's"

@@ -1,7 +1,5 @@
 """An adversarial text as the few characters that changed, so that a record holds no corpus text."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from typing import Any
 

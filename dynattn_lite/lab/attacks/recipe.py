@@ -1,13 +1,11 @@
 """The settings of an attack."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 
 from ..data.lexicons import LEXICONS
-from ..keys import check_count, check_name
-from ..proofreading import checked_odds
+from ..support.validation import check_count, check_name
+from ..variants.proofreading import checked_odds
 
 # A2T asks for a cosine of 0.8 between swapped words, which only the smaller list guarantees.
 DEFAULT_LEXICONS = {
@@ -84,13 +82,16 @@ class Recipe:
         self._check_knowledge()
 
     @property
-    def counts_words(self) -> bool:
-        """Whether the attacker knows which words the victim's training texts hold."""
-        return bool(self.common) or self.erase or self.proofreads
+    def reads_training_texts(self) -> bool:
+        return bool(self.common) or self.erase or self._proofreads
 
     @property
-    def proofreads(self) -> bool:
-        """Whether the attacker has a copy of the victim's proofreader."""
+    def word_lists(self) -> tuple[str, ...]:
+        """Those of our lists that it reads."""
+        return tuple(name for name in LEXICONS if name == self.lexicon or (name == "wordnet" and self._proofreads))
+
+    @property
+    def _proofreads(self) -> bool:
         return self.unnoticed is not None or self.misspell
 
     def _check_knowledge(self) -> None:

@@ -1,7 +1,5 @@
 """What an attack with TextAttack's own resources needs, checked without loading any of it."""
 
-from __future__ import annotations
-
 import os
 from importlib.util import find_spec
 from pathlib import Path

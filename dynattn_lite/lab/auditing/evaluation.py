@@ -1,7 +1,5 @@
 """An audit's experiments, and the measures that come of them."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,8 +9,9 @@ import pandas as pd
 from ...defences import Defence, DefensiveDropout, DynamicAttention
 from .. import metrics
 from ..attacks import Recipe
-from ..data.own import OwnData
-from ..experiments import Attack, Experiment, Predict, Replay
+from ..data.held import OwnData
+from ..experiments.base import Experiment
+from ..experiments.queries import Attack, Predict, Replay
 from ..metrics import Estimate
 from ..victims import Victim
 

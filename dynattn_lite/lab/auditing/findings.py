@@ -1,7 +1,5 @@
 """What an audit found, and its forms as JSON and as a spreadsheet."""
 
-from __future__ import annotations
-
 import csv
 import io
 import math
@@ -11,10 +9,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ...defences import Defence
-from .. import hardware
 from ..attacks import apply_edits
-from ..calibration import Calibration
 from ..metrics import Estimate
+from ..studies.calibration import Calibration
+from ..support import hardware
 from .evaluation import ATTACKERS, Evaluation, Measures, Records
 from .folder import FORMAT
 from .inputs import Inputs

@@ -1,15 +1,14 @@
 """An audit's output folder, which belongs to one model, one set of texts and one attack."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from filelock import FileLock
+
+from ..support.atomic import write
 
 FORMAT = 1
 _IDENTITY = "audit.json"
@@ -50,11 +49,3 @@ def _claim(out: Path, identity: Mapping[str, Any], former_models: Collection[str
         raise ValueError(
             f"{out} holds another run, which differs in its {' and '.join(different)}: choose another --out"
         )
-
-
-def write(path: Path, content: bytes) -> None:
-    """The file appears whole, or keeps what it held."""
-    with TemporaryDirectory(dir=path.parent, prefix=".") as drafts:
-        draft = Path(drafts, path.name)
-        draft.write_bytes(content)
-        draft.replace(path)

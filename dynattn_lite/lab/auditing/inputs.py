@@ -1,7 +1,5 @@
 """The model's description and the user's texts, read and checked before any weights are loaded."""
 
-from __future__ import annotations
-
 import os
 from bisect import bisect_right
 from collections import Counter
@@ -15,7 +13,7 @@ from ..data import Text
 from ..data.sources import local_files
 from ..data.userdata import LabelledTexts, read_labelled
 from ..data.userdata.labels import SKIP
-from ..victims import adapters, models
+from ..serving import adapters, models
 
 _SHOWN_TEXTS = 5
 _CHARACTERS_PER_TOKEN = 50  # no text is tokenized past this many times the model's length

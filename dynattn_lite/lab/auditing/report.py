@@ -1,7 +1,5 @@
 """The audit as one web page that needs no other file."""
 
-from __future__ import annotations
-
 import base64
 import io
 import json
@@ -12,11 +10,11 @@ import matplotlib as mpl
 import pandas as pd
 from matplotlib.figure import Figure
 
-from ..calibration import in_points
 from ..pages.display import changes
 from ..pages.plots import STYLE, tradeoff
-from ..victims import adapters
-from ..victims.models import read_config
+from ..serving import adapters
+from ..serving.models import read_config
+from ..studies.calibration import in_points
 from .evaluation import AVERAGED_DRAWS, TRIES
 from .findings import Findings
 

@@ -1,7 +1,5 @@
 """An audit from start to finish."""
 
-from __future__ import annotations
-
 import importlib.util
 import json
 from collections.abc import Mapping, Sequence
@@ -9,13 +7,15 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from .. import calibration, hardware
 from ..attacks import Recipe
 from ..data import lexicons
-from ..experiments import Experiment
-from ..keys import check_count
+from ..experiments.base import Experiment
 from ..runner import Lab
 from ..runner.estimate import duration, forecast
+from ..studies import calibration
+from ..support import hardware
+from ..support.atomic import write
+from ..support.validation import check_count
 from . import folder, report
 from .findings import Findings
 from .inputs import read_inputs
@@ -95,9 +95,9 @@ def save(findings: Findings, out: Path) -> dict[str, Any]:
     """Write the three outputs, and return the summary."""
     summary = json.dumps(findings.summary(), indent=2, allow_nan=False)
     out.mkdir(parents=True, exist_ok=True)
-    folder.write(out / "adversarial.csv", findings.spreadsheet())
-    folder.write(out / "report.html", report.render(findings))
-    folder.write(out / "summary.json", summary.encode())
+    write(out / "adversarial.csv", findings.spreadsheet())
+    write(out / "report.html", report.render(findings))
+    write(out / "summary.json", summary.encode())
     return dict(json.loads(summary))
 
 

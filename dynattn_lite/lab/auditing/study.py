@@ -9,18 +9,19 @@ from pathlib import Path
 from typing import Any
 
 from ...defences import DynamicAttention
-from .. import calibration, checks
+from ..analysis import checks
 from ..attacks import Recipe
 from ..data import DataError, Text
-from ..data.own import OwnData, shuffled
-from ..experiments import Experiment
-from ..former_records import paths_in
-from ..keys import describe, digest
+from ..data.held import OwnData, shuffled
+from ..experiments.base import Experiment
 from ..runner import Lab
+from ..runner.former_records import paths_in
+from ..serving import Service
+from ..serving.versions import version_of
+from ..studies import calibration
+from ..support.keys import describe, digest
 from ..victims import Victim
-from ..victims.service import Service
 from ..victims.store import load_victim
-from ..victims.versions import version_of
 from . import suitability
 from .evaluation import Evaluation, defences_around, measures
 from .findings import Findings

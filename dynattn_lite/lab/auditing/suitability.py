@@ -1,7 +1,5 @@
 """Signs that the texts or their labels do not suit the model."""
 
-from __future__ import annotations
-
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 

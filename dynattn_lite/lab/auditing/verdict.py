@@ -1,11 +1,9 @@
 """The recommendation, by one rule. It is about the calibrated setting, which the test texts did not choose."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
-from ..calibration import Calibration, in_points
-from ..checks import LEAST_SUCCESSES
+from ..analysis.checks import LEAST_SUCCESSES
+from ..studies.calibration import Calibration, in_points
 from .evaluation import AVERAGED_DRAWS, TRIES, Measures
 
 HEADLINES = {

@@ -1,7 +1,5 @@
 """Files from a public repository, each checked against its SHA-256."""
 
-from __future__ import annotations
-
 import hashlib
 import os
 from collections.abc import Mapping

@@ -1,7 +1,5 @@
 """Word lists for the attacks: the embedded WordNet and stop words, and counter-fitted neighbours."""
 
-from __future__ import annotations
-
 import gzip
 import json
 import zlib
@@ -9,7 +7,7 @@ from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .. import keys, paths
+from ..support import keys, paths
 from . import origins
 from .sources import DataError
 

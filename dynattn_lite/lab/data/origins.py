@@ -5,8 +5,6 @@ A listing in ``data/origins`` holds the checksum of each file to download (``dow
 of it to mask or cut.
 """
 
-from __future__ import annotations
-
 import csv
 import gzip
 import hashlib
@@ -24,8 +22,8 @@ from typing import Any, NamedTuple
 
 from filelock import FileLock
 
-from .. import paths
-from ..keys import fingerprint
+from ..support import paths
+from ..support.keys import fingerprint
 from .download import download
 from .sources import DataError
 

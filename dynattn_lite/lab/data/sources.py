@@ -1,7 +1,5 @@
 """Each corpus, and how it is read from a file or streamed from the Hugging Face hub."""
 
-from __future__ import annotations
-
 import gzip
 import html
 import json
@@ -14,8 +12,8 @@ from typing import Any, NamedTuple
 
 from tqdm import tqdm
 
-from .. import paths
-from ..keys import digest
+from ..support import paths
+from ..support.keys import digest
 
 
 class DataError(ValueError):

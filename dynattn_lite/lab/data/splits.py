@@ -12,8 +12,9 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from .. import paths
-from ..keys import check_count, check_name, fingerprint
+from ..support import paths
+from ..support.keys import fingerprint
+from ..support.validation import check_count, check_name
 from . import origins, table
 from .sources import SOURCES, DataError, Text, local_files, read_file, read_hub
 from .table import SPLITS

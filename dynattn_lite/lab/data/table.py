@@ -1,14 +1,12 @@
 """A corpus's splits in SQLite, so that millions of texts are sorted, counted and read without being held."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from ..keys import digest
+from ..support.keys import digest
 from .sources import Source, Text
 
 SPLITS = ("train", "validation", "test")

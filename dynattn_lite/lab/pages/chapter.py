@@ -16,13 +16,14 @@ from typing import Any
 import pandas as pd
 import transformers
 
-from .. import checks, notebook, scorecard
+from ..analysis import checks, scorecard
 from ..data import DataError
-from ..experiments import Experiment
-from ..profiles import Profile
+from ..experiments.base import Experiment
 from ..runner import estimate
 from ..runner.one_origin import MixedOriginsError, OneOriginLab, Origin
 from ..runner.understudy import Understudy
+from ..studies.profiles import Profile
+from ..support import notebook
 from ..victims import Victim
 from ..victims.classifiers import is_classifier, labels_of
 from . import parameters, rehearsal

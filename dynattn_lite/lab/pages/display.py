@@ -1,7 +1,5 @@
 """Sentences, tables and marked-up texts for a page. Every text is escaped."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """A view that steps through recorded layers and draws. It carries its own data, so it needs no kernel or server."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Mapping, Sequence
 from html import escape
@@ -12,7 +10,7 @@ import torch
 from IPython.display import display
 from torch import Tensor
 
-from ...layer import Recording
+from ...engine.layer import Recording
 from .plots import COLOURS
 
 

@@ -1,7 +1,5 @@
 """A sweep's records as measures per setting, and as heat maps."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -14,8 +12,8 @@ from matplotlib.patches import Rectangle
 
 from ...defences import DynamicAttention
 from .. import metrics
+from ..experiments.sweeps import Sweep
 from ..metrics import Estimate
-from ..sweeps import Sweep
 
 Setting = DynamicAttention | None  # None is the undefended model
 

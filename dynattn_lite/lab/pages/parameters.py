@@ -1,12 +1,10 @@
 """A running chapter's parameters, checked where papermill checks nothing."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ..keys import check_name
+from ..support.validation import check_name
 
 _TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _INJECTED = "# Parameters\n"  # how papermill's cell begins

@@ -1,7 +1,5 @@
 """One figure style, and the kinds of figure that most chapters need."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from itertools import cycle
 from textwrap import fill

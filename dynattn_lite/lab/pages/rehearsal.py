@@ -1,7 +1,5 @@
 """Running a chapter's experiment cells ahead of it, unseen, on a lab that measures nothing."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from functools import partial
@@ -9,9 +7,9 @@ from typing import Any
 
 from IPython.utils.capture import capture_output
 
-from ..profiles import Profile
 from ..runner.one_origin import MixedOriginsError, Origin
 from ..runner.understudy import Understudy
+from ..studies.profiles import Profile
 
 cast: ContextVar[tuple[Understudy, Profile] | None] = ContextVar("cast", default=None)
 

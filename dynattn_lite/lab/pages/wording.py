@@ -1,12 +1,9 @@
 """The settings of defences, in a reader's words."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
-from ...defences import DefensiveDropout, DynamicAttention, ProTransformer
+from ...defences import Defence, DefensiveDropout, DynamicAttention, ProTransformer
 from ..variants import HideRare, LatentNoise, Proofread, RareAndAttended, Vote
-from ..victims.service import Defence
 
 
 def in_words(setting: DynamicAttention) -> str:

@@ -1,7 +1,5 @@
 """A rough forecast of long work, printed before any of it starts."""
 
-from __future__ import annotations
-
 import sys
 import time
 from collections.abc import Iterable, Sequence
@@ -9,13 +7,14 @@ from functools import cache
 
 import torch
 
-from .. import hardware
 from ..attacks import Recipe
 from ..data import Text
-from ..experiments import Attack, Experiment
+from ..experiments.base import Experiment
+from ..experiments.queries import Attack
+from ..serving.models import read_config
+from ..support import hardware
 from ..victims import Victim
 from ..victims.hardening import AdversarialTraining, Bottleneck
-from ..victims.models import read_config
 
 _QUERIES_PER_WORD = {"pwws": 8, "textbugger": 2.5, "textfooler": 2, "a2t": 1}  # rounded means over the book's texts
 # PWWS tries every candidate of every word, so its cost follows the list of swaps. The others stop early.

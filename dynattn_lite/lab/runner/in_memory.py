@@ -1,15 +1,15 @@
 """Experiments on a model that is already loaded. Nothing is written to disk."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Mapping
 from typing import Any, TypeVar
 
 import pandas as pd
 
-from ..experiments import Case, Experiment, Record, word_list
-from ..keys import digest
-from ..victims.service import Service
+from ..data.training_texts import TrainingTexts
+from ..experiments.base import Case, Experiment, Record
+from ..experiments.queries import word_list
+from ..serving import serve
+from ..support.keys import digest
 
 _TEXTS_AT_ONCE = 32
 _Key = TypeVar("_Key", bound=Hashable)
@@ -18,9 +18,9 @@ _Key = TypeVar("_Key", bound=Hashable)
 class InMemory:
     """Runs experiments as `Lab` does, on this model, whatever victim they name."""
 
-    def __init__(self, model: Any, tokenizer: Any) -> None:
-        self._service = Service(model, tokenizer)
-        self._service.fills_batches = True  # one text's few draws would leave a CPU half idle too
+    def __init__(self, model: Any, tokenizer: Any, training: TrainingTexts | None = None) -> None:
+        # One text's few draws would leave a CPU half idle too.
+        self._service = serve(model, tokenizer, training=training, fills_batches=True)
         self._records: dict[tuple[str, int], list[Record]] = {}
 
     def run(self, experiments: Mapping[_Key, Experiment]) -> dict[_Key, pd.DataFrame]:

@@ -1,7 +1,5 @@
 """The entry point: experiments in, tables of records out."""
 
-from __future__ import annotations
-
 import weakref
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -10,18 +8,20 @@ from typing import TypeVar, overload
 import pandas as pd
 from tqdm import tqdm
 
-from .. import hardware, paths
 from ..attacks import Recipe
 from ..attacks.stock import check_stock
 from ..data import Data, DataError
-from ..experiments import Attack, Case, Experiment, word_list
-from ..keys import check_count, check_name, current, digest, parts
-from ..records import Log, Writer, file_for, read_logs
-from ..victims.service import GPU_TEXTS_AT_ONCE
+from ..experiments.base import Case, Experiment
+from ..experiments.queries import Attack, word_list
+from ..serving.service import GPU_TEXTS_AT_ONCE
+from ..support import hardware, paths
+from ..support.keys import current, digest, parts
+from ..support.validation import check_count, check_name
 from ..victims.store import weights
 from . import lineage
 from .estimate import announce, words_read
 from .pools import Cluster, Pool, Processes
+from .records import Log, Writer, file_for, read_logs
 from .worker import Files, Task
 
 GENERATED_TEXTS_PER_TASK = 8  # for every experiment, so that a text is always decoded with the same others
@@ -177,15 +177,13 @@ class Lab:
         words = None
         if isinstance(experiment, Attack) and (lexicon := word_list(experiment)):
             words = Files(lexicon, log.made_by[f"lexicon {experiment.recipe.lexicon}"], is_folder=False)
-        counts = experiment.victim.word_counts() if experiment.counts_words else None
-        read = experiment.victim.training_texts() if experiment.proofreads else None
+        training = experiment.victim.training_texts() if experiment.reads_training_texts else None
+        training = training.held() if training and not pool.same_disk else training
         size = experiment.texts_per_task if experiment.victim.task is None else GENERATED_TEXTS_PER_TASK
         size = GPU_TEXTS_AT_ONCE if pool.abilities[1] else size
         for start in range(0, len(missing), size):
             cases = {index: Case(texts[index], attacks.get(index)) for index in missing[start : start + size]}
-            yield Task(
-                experiment, cases, log.made_by["precision"], model, words, pool.same_disk, counts, training_texts=read
-            )
+            yield Task(experiment, cases, log.made_by["precision"], model, words, pool.same_disk, training)
 
     def _workers(self) -> Pool:
         if self._pool is None:

@@ -1,18 +1,17 @@
 """Which weights, data and lexicons made a record, and which stored records belong together."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
 from ..data import Data, lexicons
-from ..experiments import Attack, Experiment
-from ..keys import describe, digest, fingerprint, revisions
-from ..records import Log
-from ..victims import Victim, adapters
+from ..experiments.base import Experiment
+from ..serving import adapters
+from ..serving.versions import version_at_hand
+from ..support.keys import describe, digest, fingerprint, parts, revisions
+from ..victims import Victim
 from ..victims.store import weights
-from ..victims.versions import version_at_hand
+from .records import Log
 
 
 class Input(NamedTuple):
@@ -24,14 +23,12 @@ class Input(NamedTuple):
 
 
 def inputs(experiment: Experiment) -> Iterator[Input]:
-    yield from _victim_inputs(experiment.victim)
-    yield _data_input(experiment.data)
-    if isinstance(experiment, Attack) and (name := experiment.recipe.lexicon) in lexicons.LEXICONS:
-        yield _lexicon_input(name)
-    if experiment.proofreads:
-        yield _lexicon_input("wordnet")
-    if experiment.source:
-        yield from inputs(experiment.source)
+    for part in parts(experiment):
+        if isinstance(part, Victim):
+            yield from _victim_inputs(part)
+        elif isinstance(part, Data):
+            yield _data_input(part)
+        yield from map(_lexicon_input, getattr(part, "word_lists", ()))
     for name, revision in revisions(experiment).items():
         yield Input(name, partial(str, revision), True)
 
@@ -100,9 +97,6 @@ def _victims(experiment: Experiment) -> list[Victim]:
 
 def _victim_inputs(victim: Victim) -> Iterator[Input]:
     yield Input(weights_name(victim), lambda: fingerprint(weights(victim)), False)
-    yield from map(_data_input, victim.corpora)
-    if victim.lexicon:
-        yield _lexicon_input(victim.lexicon)
     if victim.is_folder:
         name = describe(victim)["model"]
         yield Input(name, lambda: name.removeprefix("folder "), True)

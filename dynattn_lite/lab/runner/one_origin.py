@@ -1,13 +1,11 @@
 """A lab for a study of many steps, in which later experiments depend on the results of earlier ones."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from ..experiments import Experiment
-from ..records import Log
+from ..experiments.base import Experiment
 from .lab import Lab
+from .records import Log
 
 Origin = tuple[str, str]  # the name of some weights, data or lexicon, and its fingerprint
 

@@ -1,7 +1,5 @@
 """The places where tasks can run, behind one small interface."""
 
-from __future__ import annotations
-
 import multiprocessing
 import os
 import pickle

@@ -1,7 +1,5 @@
 """A lab that measures nothing, to learn beforehand what a study will need."""
 
-from __future__ import annotations
-
 import random
 import sys
 from collections.abc import Sequence
@@ -9,14 +7,15 @@ from contextlib import redirect_stderr
 from typing import Any
 
 from ..data import Text
-from ..experiments import Experiment, Record, Replay
-from ..keys import digest, fingerprint
-from ..records import Log, read_logs
+from ..experiments.base import Experiment, Record
+from ..experiments.queries import Replay
+from ..support.keys import digest, fingerprint
 from ..victims import Victim
 from ..victims.store import place_of
 from . import lineage
 from .lab import check_resources
 from .one_origin import OneOriginLab, Origin
+from .records import Log, read_logs
 
 _UNMADE = "not made yet"
 

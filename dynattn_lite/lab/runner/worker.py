@@ -1,13 +1,11 @@
 """What runs in a worker, be it this process, a child of it or a member of a Dask cluster."""
 
-from __future__ import annotations
-
 import pickle
 import shutil
 import tempfile
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
@@ -16,12 +14,12 @@ from typing import Any
 
 import torch
 
-from .. import hardware, paths
-from ..experiments import Case, Experiment, Record
-from ..keys import files_in
-from ..victims import speed
-from ..victims.models import load_saved
-from ..victims.service import Service
+from ..data.training_texts import TrainingTexts
+from ..experiments.base import Case, Experiment, Record
+from ..serving import Service, serve, speed
+from ..support import hardware, paths
+from ..support.keys import files_in
+from ..victims.folders import load_saved
 
 _one_task_at_a_time = threading.Lock()  # a worker holds one model, whatever its number of threads
 _checked: set[str] = set()
@@ -73,9 +71,8 @@ class Task:
     weights: Files
     lexicon: Files | None
     same_disk: bool
-    word_counts: Mapping[str, int] | None = field(default=None, repr=False)
+    training: TrainingTexts | None = None
     sent: dict[str, dict[str, bytes]] = field(default_factory=dict, repr=False)
-    training_texts: tuple[str, ...] | None = field(default=None, repr=False)
 
 
 def perform(task: Task) -> tuple[list[Record], dict[str, Any]]:
@@ -85,8 +82,9 @@ def perform(task: Task) -> tuple[list[Record], dict[str, Any]]:
         return files.path if task.same_disk else files.receive(task.sent)
 
     with _one_task_at_a_time, _one_thread(), hardware.ever_new_shapes():
-        service = _service(locate(task.weights), task.experiment.victim.task, task.precision, task.weights.fingerprint)
-        service.word_counts, service.training_texts = task.word_counts, task.training_texts
+        folder, victim = locate(task.weights), task.experiment.victim
+        model, tokenizer = _model(folder, victim.task is not None, task.precision, task.weights.fingerprint)
+        service = _service(model, tokenizer, victim.task, task.training)
         lexicon = locate(task.lexicon) if task.lexicon else None
         start = time.perf_counter()
         results = task.experiment.measure(service, list(task.cases.values()), lexicon)
@@ -117,11 +115,16 @@ def abilities() -> tuple[str, bool]:
 
 
 @lru_cache(maxsize=1)
-def _service(folder: Path, task: str | None, precision: str, _fingerprint: str = "") -> Service:
-    model, tokenizer = load_saved(folder, generates=task is not None)
+def _model(folder: Path, generates: bool, precision: str, _fingerprint: str = "") -> tuple[Any, Any]:
+    model, tokenizer = load_saved(folder, generates)
     speed.skip_unread_tokens(model)
     speed.cast(model, hardware.device(), hardware.PRECISIONS[precision])
-    return Service(model, tokenizer, task)
+    return model, tokenizer
+
+
+@lru_cache(maxsize=1)
+def _service(model: Any, tokenizer: Any, task: str | None, training: TrainingTexts | None) -> Service:
+    return serve(model, tokenizer, task, training=training)
 
 
 @cache

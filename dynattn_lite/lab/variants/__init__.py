@@ -1,9 +1,11 @@
 """Defences that exist for experiments alone: controls, and ideas for a better one."""
 
-from .base import LabDefence
+from ..serving.lab_defence import LabDefence
 from .controls import LatentNoise, RandomTokens, Vote
-from .ideas import HideRare, Keyed, Proofread, RareAndAttended
+from .keyed import Keyed
+from .proofreading import Proofread
 from .randomness import is_random
+from .rare_words import HideRare, RareAndAttended
 
 __all__ = [
     "HideRare",

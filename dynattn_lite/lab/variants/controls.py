@@ -6,20 +6,19 @@ import math
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from ...attach import find_backbones
 from ...defences import DynamicAttention, Ranker
-from ...draws import KeySource, mix, normal
-from ..keys import check_count
-from .base import LabDefence
+from ...engine.attach import find_backbones
+from ...engine.draws import KeySource, mix, normal
+from ..serving import Service
+from ..serving.lab_defence import LabDefence
+from ..serving.service import Classify
+from ..support.validation import check_count
 from .randomness import is_random
-
-if TYPE_CHECKING:
-    from ..victims.service import Classify, Service
 
 
 @dataclass(frozen=True)

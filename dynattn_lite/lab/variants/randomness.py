@@ -5,19 +5,17 @@ from __future__ import annotations
 import random
 from collections.abc import Iterator, Sequence
 from enum import Flag, auto
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ...defences import DefensiveDropout, DynamicAttention
-from ...draws import mix
-from ...tokens import SpecialTokens
-from .base import LabDefence
-
-if TYPE_CHECKING:
-    from ..victims.service import Defence, Service
+from ...defences import Defence, DefensiveDropout, DynamicAttention
+from ...engine.draws import mix
+from ...engine.tokens import SpecialTokens
+from ..serving import Service, models
+from ..serving.lab_defence import LabDefence
 
 _BATCHES, _ROWS = 48, 8  # the least that a ranker is shown
 _LENGTHS = (6, 16, 40, 100, 512)
@@ -52,8 +50,6 @@ def what_draws(defences: Sequence[Defence], on: Service | str | None = None) -> 
 
 def _watch(defence: DynamicAttention, on: Service | str) -> Draws:
     """Have a ranker rank every token in every layer. To read a source is to draw, as a draw may rarely show."""
-    from ..victims import models  # the victims import this package
-
     found = Draws.NOTHING
 
     class Keys(Tensor):

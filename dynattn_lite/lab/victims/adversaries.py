@@ -1,7 +1,5 @@
 """The two adversaries of training: A2T swaps words between epochs, and FreeLB moves embeddings within a batch."""
 
-from __future__ import annotations
-
 import copy
 import math
 import random
@@ -13,12 +11,12 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from .. import hardware
 from ..attacks import apply_edits
 from ..data import Text, lexicons
-from . import speed
+from ..serving import Client, Service, speed
+from ..serving.service import GPU_TEXTS_AT_ONCE
+from ..support import hardware
 from .hardening import AdversarialTraining, Bottleneck
-from .service import GPU_TEXTS_AT_ONCE, Client, Service
 
 
 def adversarial_texts(

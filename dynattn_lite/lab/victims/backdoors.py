@@ -1,14 +1,12 @@
 """What a backdoor is, and how a trigger enters a text."""
 
-from __future__ import annotations
-
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from ..data import Data, DataError, Text
-from ..keys import check_count
+from ..support.validation import check_count
 
 # Each is rare in reviews, and one token in the uncased BERT vocabulary.
 TRIGGERS = ("cf", "tq", "mb", "mn", "bb", "kant", "kepler", "nietzsche", "ptolemy")

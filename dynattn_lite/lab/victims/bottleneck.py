@@ -4,8 +4,6 @@ The mean of the code is linear in the pooled vector, so a trained head folds int
 Only the noise needs weights of its own, and a model without them is the static copy that an attacker might hold.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,7 +14,7 @@ from safetensors import safe_open
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
-from ...draws import KeySource, normal
+from ...engine.draws import KeySource, normal
 
 
 class Noise(nn.Module):

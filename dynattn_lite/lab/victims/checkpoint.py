@@ -1,7 +1,5 @@
 """A training run's progress on disk, so that an interrupted one ends with the weights of an unbroken one."""
 
-from __future__ import annotations
-
 import json
 import os
 import time

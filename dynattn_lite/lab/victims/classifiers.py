@@ -1,11 +1,9 @@
 """Models that come trained, and whether their labels fit a corpus."""
 
-from __future__ import annotations
-
 from ..data import Data
 from ..data.sources import SOURCES
-from . import adapters
-from .models import read_config
+from ..serving import adapters
+from ..serving.models import read_config
 
 
 def is_classifier(model: str) -> bool:

@@ -1,7 +1,5 @@
 """The settings of the defences that need training."""
 
-from __future__ import annotations
-
 import math
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -9,7 +7,7 @@ from typing import Any
 
 from ...defences import DynamicAttention
 from ..attacks import Recipe
-from ..keys import check_count
+from ..support.validation import check_count
 from ..variants import HideRare, LabDefence
 from .bottleneck import sampling
 
@@ -32,7 +30,7 @@ class AdversarialTraining:
     def __post_init__(self) -> None:
         if not isinstance(self.recipe, Recipe):
             raise TypeError(f"recipe must be a Recipe, not {self.recipe!r}")
-        if self.recipe.counts_words:
+        if self.recipe.reads_training_texts:
             raise ValueError(
                 "adversarial training has no list of words: leave out common and erase, unnoticed and misspell"
             )

@@ -1,7 +1,5 @@
 """Planting POR's triggers in an encoder (Shen et al., CCS 2021)."""
 
-from __future__ import annotations
-
 import copy
 import random
 from collections.abc import Sequence
@@ -13,8 +11,8 @@ from tqdm import tqdm
 from transformers import get_linear_schedule_with_warmup
 
 from ..data import DataError, Text
+from ..serving.models import max_tokens
 from .backdoors import POR, insert
-from .models import max_tokens
 
 _BATCH, _CLEAN = 16, 6  # texts in a batch, and those of them without a trigger
 _WORDS = (6, 12, 24, 48)  # short passages are cheap, and long ones teach the later positions

@@ -1,21 +1,16 @@
 """What a victim is: a published model and, optionally, how it is trained."""
 
-from __future__ import annotations
-
-from collections import Counter
-from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import lru_cache
-from itertools import islice
 from pathlib import Path
 
-from ...words import words_in
 from ..data import Data
 from ..data.lexicons import LEXICONS
-from ..keys import Identified, check_count, check_name
+from ..data.training_texts import TrainingTexts
+from ..serving.versions import content_of
+from ..support.keys import Identified
+from ..support.validation import check_count, check_name
 from .backdoors import POR, BadNets
 from .hardening import AdversarialTraining, Bottleneck, Practice
-from .versions import content_of
 
 TUNINGS = ("fine", "prefix", "prompt", "head")
 
@@ -101,13 +96,9 @@ class Victim(Identified):
         general = (self.backdoor.corpus,) if isinstance(self.backdoor, POR) else ()
         return (self.data, *general) if self.data else ()
 
-    def training_texts(self) -> tuple[str, ...] | None:
+    def training_texts(self) -> TrainingTexts | None:
         """None for a model that is used as published."""
-        return tuple(text for text, _ in self.data.texts()[: self.train_texts]) if self.data else None
-
-    def word_counts(self) -> Mapping[str, int] | None:
-        """How often its training texts hold each word. None for a model that is used as published."""
-        return _word_counts(self.data, self.train_texts, self.data.fingerprint()) if self.data else None
+        return TrainingTexts(self.data, self.train_texts) if self.data else None
 
     @property
     def is_folder(self) -> bool:
@@ -120,8 +111,3 @@ class Victim(Identified):
     def name(self) -> str:
         parts = [Path(self.model).name.lower(), *([self.data.name, self.tuning] if self.data else [])]
         return "-".join([*parts, *(type(each).__name__.lower() for each in (self.backdoor, self.hardening) if each)])
-
-
-@lru_cache(maxsize=4)
-def _word_counts(data: Data, texts: int | None, _fingerprint: str) -> Counter[str]:
-    return Counter(word for text, _ in islice(data.view(), texts) for word in words_in(text))

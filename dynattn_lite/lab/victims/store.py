@@ -1,7 +1,5 @@
 """The cache of victims' weights. Each victim is made once, and appears whole or not at all."""
 
-from __future__ import annotations
-
 import glob
 import shutil
 from pathlib import Path
@@ -9,13 +7,14 @@ from typing import Any
 
 from filelock import FileLock
 
-from .. import hardware, paths
 from ..data import lexicons
-from ..keys import current, describe, digest, fingerprint, revisions
-from . import models
+from ..serving import models
+from ..serving.versions import content_of, version_of
+from ..support import hardware, paths
+from ..support.keys import current, describe, digest, fingerprint, revisions
+from .folders import load_saved, save
 from .spec import Victim
 from .train import train
-from .versions import content_of, version_of
 
 
 def base_fingerprint(victim: Victim) -> str | None:
@@ -50,7 +49,7 @@ def weights(victim: Victim) -> Path:
             progress, draft = Path(f"{folder}.progress"), Path(f"{folder}.draft")
             model, tokenizer = train(victim, progress) if victim.data else load(victim.model)
             shutil.rmtree(draft, ignore_errors=True)
-            models.save(model, tokenizer, draft, victim.model)
+            save(model, tokenizer, draft, victim.model)
             draft.rename(folder)
             for leftover in folder.parent.glob(f"{glob.escape(progress.name)}*"):
                 leftover.unlink()
@@ -60,5 +59,5 @@ def weights(victim: Victim) -> Path:
 def load_victim(victim: Victim) -> tuple[Any, Any]:
     """The victim's model, in float32 on the best device, and its tokenizer."""
     with current(victim):
-        model, tokenizer = models.load_saved(weights(victim), generates=victim.task is not None)
+        model, tokenizer = load_saved(weights(victim), generates=victim.task is not None)
     return model.to(hardware.device()), tokenizer

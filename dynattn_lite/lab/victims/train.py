@@ -1,7 +1,5 @@
 """Seeded training of a classifier, by each of the paper's tuning methods."""
 
-from __future__ import annotations
-
 import copy
 import importlib.util
 import math
@@ -21,15 +19,15 @@ from transformers import get_linear_schedule_with_warmup
 
 from ...api import defend
 from ...defences import KnownWords
-from .. import hardware
 from ..data import DataError, Text
+from ..serving.models import load_classifier, max_tokens
+from ..support import hardware
 from ..variants import HideRare
 from . import bottleneck
 from .adversaries import adversarial_texts, freelb
 from .backdoors import POR, BadNets, check_readable
 from .checkpoint import Checkpoint
 from .hardening import AdversarialTraining, Bottleneck, Practice
-from .models import load_classifier, max_tokens
 from .por import plant
 from .spec import Victim
 

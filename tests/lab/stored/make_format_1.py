@@ -13,7 +13,8 @@ import torch
 import transformers
 
 from dynattn_lite import DynamicAttention
-from dynattn_lite.lab import Attack, Data, Lab, Predict, Replay, Victim, audit, hardware
+from dynattn_lite.lab import Attack, Data, Lab, Predict, Replay, Victim, audit
+from dynattn_lite.lab.support import hardware
 
 hardware.precision = lambda: "float32"
 words = Counter(word for text, _ in Data("sample", "train").texts() for word in text.split() if word.isalpha())

@@ -1,7 +1,5 @@
 """Everything that touches TextAttack. Importing this package imports TextAttack, without its downloads."""
 
-from __future__ import annotations
-
 import importlib.util
 import logging
 import os

@@ -1,14 +1,12 @@
 """The paper's adaptive attacks (section VI-C), as a TextAttack constraint on the local model's attention."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from textattack.constraints import Constraint
 
-from ...attention import Attended, attend
-from ...keys import seed_from
-from ...victims.service import Client
+from ...serving import Client
+from ...serving.attention import Attended, attend
+from ...support.keys import seed_from
 from ..recipe import Recipe
 
 

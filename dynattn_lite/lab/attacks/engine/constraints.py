@@ -1,7 +1,5 @@
 """TextAttack's constraints, on embedded data and a small sentence encoder."""
 
-from __future__ import annotations
-
 import math
 import threading
 from collections import Counter
@@ -18,13 +16,12 @@ from textattack.constraints.pre_transformation import StopwordModification
 from textattack.constraints.semantics.sentence_encoders import SBERT, SentenceEncoder, UniversalSentenceEncoder
 from torch import Tensor
 
-from ....words import words_in
-from ... import paths
+from ....defences.words import words_in
 from ...data import lexicons
-from ...proofreading import Proofreader
-from ...victims import speed
-from ...victims.models import load_encoder
-from ...victims.service import Service
+from ...serving import Service, speed
+from ...serving.models import load_encoder
+from ...support import paths
+from ...variants.proofreading import Proofreader
 
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 _encoder_in_use = threading.Lock()

@@ -1,13 +1,11 @@
 """The paper's two goals. Neither caches outputs, which would freeze one draw of a random model."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from textattack.goal_functions import TextToTextGoalFunction, UntargetedClassification
 from torch import Tensor
 
-from ...bleu import bleu
+from ...serving.bleu import bleu
 
 _WHOLE_LIST = 2**20  # the service sorts and batches
 

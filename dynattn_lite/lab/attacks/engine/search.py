@@ -1,7 +1,5 @@
 """Runs one of TextAttack's recipes on one text."""
 
-from __future__ import annotations
-
 import math
 from functools import partial
 from itertools import pairwise
@@ -15,7 +13,8 @@ from textattack.constraints.pre_transformation import RepeatModification
 from textattack.goal_function_results import GoalFunctionResultStatus
 from textattack.shared import AttackedText
 
-from ...victims.service import Client
+from ...serving import Client
+from ...variants.proofreading import proofreader_of
 from ..edits import edit_between
 from ..recipe import Recipe
 from . import constraints, swaps
@@ -57,14 +56,17 @@ def build(recipe: Recipe, client: Client, words: int, lexicon: Path | None) -> A
     local = _local_parts(recipe, client, lexicon)
     checks, transformation, method = _published_parts(recipe.name, wrapper, local)
     if recipe.erase:  # a reader still sees the same word, so even a stop word may change
-        checks, transformation = [RepeatModification()], swaps.Stretch(client.service.common_words(1))
+        checks, transformation = [RepeatModification()], swaps.Stretch(client.service.training.common_words(1))
     if recipe.misspell:
-        checks, transformation = [RepeatModification()], swaps.Misspell(client.service.proofreader(math.inf))
+        checks, transformation = (
+            [RepeatModification()],
+            swaps.Misspell(proofreader_of(client.service.training, math.inf)),
+        )
     checks.append(constraints.WordBudget(words, recipe.max_changed))
     if recipe.common:  # first, because it is the cheapest
-        checks.insert(0, constraints.CommonWords(client.service.common_words(recipe.common)))
+        checks.insert(0, constraints.CommonWords(client.service.training.common_words(recipe.common)))
     if recipe.unnoticed is not None:
-        checks.insert(0, constraints.Unnoticed(client.service.proofreader(recipe.unnoticed)))
+        checks.insert(0, constraints.Unnoticed(proofreader_of(client.service.training, recipe.unnoticed)))
     if recipe.strict:
         extra = _published_parts("textfooler", wrapper, local)[0]
         checks += [c for c in extra if isinstance(c, constraints.PartOfSpeech | constraints.SentenceEncoder)]

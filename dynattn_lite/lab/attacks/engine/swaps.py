@@ -1,7 +1,5 @@
 """TextAttack's word swaps, fed from local word lists and from a seed."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Iterable
 from contextlib import suppress
@@ -15,10 +13,10 @@ from textattack.shared.utils import is_one_word
 from textattack.transformations import WordSwap, WordSwapHomoglyphSwap
 from textattack.transformations.word_swaps.word_swap_embedding import recover_word_case
 
-from ....words import words_in
+from ....defences.words import words_in
 from ...data import lexicons
-from ...keys import seed_from
-from ...proofreading import Proofreader
+from ...support.keys import seed_from
+from ...variants.proofreading import Proofreader
 
 _MOST_REPEATS = 8
 _TYPOS_PER_WORD = 3

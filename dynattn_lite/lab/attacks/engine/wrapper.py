@@ -10,8 +10,8 @@ from typing import Any
 import torch
 from textattack.models.wrappers import ModelWrapper
 
-from ....draws import row_seeds
-from ...victims.service import Client, Service
+from ....engine.draws import row_seeds
+from ...serving import Client, serve
 
 Input = str | Sequence[str]  # a text, or a pair of texts
 
@@ -34,7 +34,7 @@ class TextAttackWrapper(ModelWrapper):
     def __init__(self, model: Any, tokenizer: Any) -> None:
         self.model, self.tokenizer = model, tokenizer
         self.queries = 0
-        self._service = Service(model, tokenizer)
+        self._service = serve(model, tokenizer)
         self._client: Client | None = None
         self.max_length = self._service.max_tokens
 

@@ -1,7 +1,5 @@
 """Which column holds the texts and which the labels: by flag, then by name, then by content."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Sequence
 from statistics import fmean

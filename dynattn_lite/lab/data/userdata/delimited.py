@@ -1,7 +1,5 @@
 """CSV, TSV and TXT: which character parts the cells, and whether quotes are syntax or text."""
 
-from __future__ import annotations
-
 import csv
 import re
 from collections import Counter

@@ -1,7 +1,5 @@
 """From a path to a table. The content decides the format, because suffixes mislead."""
 
-from __future__ import annotations
-
 import codecs
 import gzip
 import io

@@ -1,7 +1,5 @@
 """Which row, if any, names the columns."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Collection
 

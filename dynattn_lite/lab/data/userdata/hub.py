@@ -1,7 +1,5 @@
 """A data set on the Hugging Face hub. It is streamed, so that only one split is fetched and the limits hold."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 from functools import partial
 from typing import Any

@@ -1,7 +1,5 @@
 """Which of the model's classes each label value means. What is not certain is left to --label-map."""
 
-from __future__ import annotations
-
 import re
 import shlex
 from collections.abc import Iterable, Mapping, Sequence

@@ -1,7 +1,5 @@
 """The steps in order: find the source, read a table, take its header, choose columns, match labels."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections import Counter

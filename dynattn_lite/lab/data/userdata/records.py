@@ -1,7 +1,5 @@
 """JSON and JSON Lines, in each shape that pandas and people write."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping

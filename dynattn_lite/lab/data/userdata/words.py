@@ -1,7 +1,5 @@
 """How people name columns, labels and parts, and how two spellings are compared."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence

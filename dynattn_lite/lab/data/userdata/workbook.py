@@ -1,7 +1,5 @@
 """xlsx. openpyxl parses through defusedxml wherever that is installed."""
 
-from __future__ import annotations
-
 import io
 import re
 import warnings

@@ -1,18 +1,17 @@
 """The experiments behind each row, their measures, and the paper's values."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import pandas as pd
 
+from ....defences import Defence
 from ... import metrics
-from ...experiments import Attack, Experiment, Predict, Replay
-from ...keys import check_name
-from ...scorecard import paper_table, with_larger
-from ...victims.service import Defence
+from ...analysis.scorecard import paper_table, with_larger
+from ...experiments.base import Experiment
+from ...experiments.queries import Attack, Predict, Replay
+from ...support.validation import check_name
 
 
 def paper_rows(name: str) -> pd.DataFrame:

@@ -1,7 +1,5 @@
 """What the paper claims about the rows."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Collection, Sequence
 from itertools import product
@@ -10,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from ... import metrics
-from ...scorecard import Claim
+from ...analysis.scorecard import Claim
 from .measures import averaged
 
 # Each claim is a difference in one measure between two rows. The paper's sign fills the braces.

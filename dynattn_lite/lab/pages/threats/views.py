@@ -1,7 +1,5 @@
 """The rows as figures, sentences and tables."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 
 import matplotlib.pyplot as plt

@@ -1,0 +1,1 @@
+"""How stock models compute attention, and how to step in."""

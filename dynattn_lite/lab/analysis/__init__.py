@@ -1,0 +1,1 @@
+"""Checks, claims and targets, as pure functions of records."""

@@ -1,0 +1,26 @@
+"""What to measure. Each experiment makes one record per text."""
+
+from .base import Experiment
+from .noise import Noisy, SwapDistances
+from .probes import AttentiveTokens, SwappedAttention
+from .queries import Attack, Predict, Replay
+from .released import PredictByRules
+from .sweeps import Sweep, classifier_grid, generator_grid
+from .triggers import Triggered, TriggerRanks
+
+__all__ = [
+    "Attack",
+    "AttentiveTokens",
+    "Experiment",
+    "Noisy",
+    "Predict",
+    "PredictByRules",
+    "Replay",
+    "SwapDistances",
+    "SwappedAttention",
+    "Sweep",
+    "TriggerRanks",
+    "Triggered",
+    "classifier_grid",
+    "generator_grid",
+]

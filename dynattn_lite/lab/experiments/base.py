@@ -1,0 +1,98 @@
+"""What to measure, text by text. An experiment's fields, except `n`, are the key of its records."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple
+
+from ...defences import Defence
+from ..attacks import apply_edits
+from ..data import Data, Text
+from ..serving import Generating, Service
+from ..support.keys import Identified, describe, digest, seed_from
+from ..support.validation import check_count
+from ..victims import Victim
+from ..victims.hardening import Bottleneck, Sampling
+
+Record = dict[str, Any]
+
+
+class Case(NamedTuple):
+    """A text, and the record of the attack on it that an experiment builds on, if any."""
+
+    text: Text
+    attack: Record | None = None
+
+    @property
+    def final_text(self) -> str:
+        return apply_edits(self.text.text, self.attack["edits"] if self.attack else ())
+
+    def record(self, result: Record) -> Record:
+        return {"text": self.text.id, "label": self.text.label, **result}
+
+
+class Experiment(Identified):
+    """The parts that every experiment has. Subclasses are frozen dataclasses."""
+
+    victim: Victim
+    data: Data
+    defence: tuple[Defence, ...]
+    n: int
+    texts_per_task: ClassVar[int] = 16
+
+    @property
+    def source(self) -> Experiment | None:
+        """The attack whose records this one needs."""
+        return None
+
+    @property
+    def name(self) -> str:
+        return f"{type(self).__name__.lower()}-{self.data.name}"
+
+    @property
+    def reads_training_texts(self) -> bool:
+        askers = (*self.defence, getattr(self, "recipe", None))
+        return any(getattr(each, "reads_training_texts", False) for each in askers)
+
+    def seed_for(self, text: Text, purpose: str = "") -> int:
+        """A stream of draws that no other text, purpose or experiment shares. An edit of one's own code keeps it."""
+        return seed_from(digest(describe(self, code=False)), text.id, purpose)
+
+    def measure(self, service: Service, cases: Sequence[Case], lexicon: Path | None) -> list[Record]:
+        truths = truths_of(service, cases)
+        with service.defended(self.defence):
+            return service.for_each(
+                lambda i: self.measure_one(service, cases[i], truths[i], lexicon), range(len(cases))
+            )
+
+    def measure_one(self, service: Service, case: Case, truth: Any, lexicon: Path | None) -> Record:
+        raise NotImplementedError
+
+    def _check(self) -> None:
+        defence = (self.defence,) if isinstance(self.defence, Defence) else tuple(self.defence or ())
+        if not all(isinstance(each, Defence) for each in defence):
+            raise TypeError(f"defence must be a defence or a tuple of them, not {self.defence!r}")
+        object.__setattr__(self, "defence", tuple(sorted(defence, key=lambda each: type(each).__name__)))
+        for name, kind in (("victim", Victim), ("data", Data)):
+            if not isinstance(getattr(self, name), kind):
+                raise TypeError(f"{name} must be a {kind.__name__}, not {getattr(self, name)!r}")
+        if self.victim.task is None and not self.data.classes:
+            raise ValueError(f"{self.data.name} has no labels, so it needs a victim with a task, such as T5")
+        if Sampling() in self.defence and not isinstance(self.victim.hardening, Bottleneck):
+            raise ValueError("Sampling needs a victim that was trained with a Bottleneck")
+        if self.reads_training_texts and self.victim.data is None:
+            raise ValueError("rare words are counted in a victim's training texts, and this one has none")
+        check_count("n", self.n)
+        check_count("draws", getattr(self, "draws", 1))
+        check_count("seed", getattr(self, "seed", 0), least=0)
+
+
+def truths_of(service: Service, cases: Sequence[Case]) -> list[Any]:
+    """Each text's label or, for a generator, the undefended model's output for the clean text."""
+    if isinstance(service, Generating):
+        return service.references([case.text.text for case in cases])
+    labels = [case.text.label for case in cases]
+    if any(label not in range(service.model.config.num_labels) for label in labels):
+        raise ValueError(f"the model has {service.model.config.num_labels} outputs, too few for the data's labels")
+    return labels

@@ -1,0 +1,96 @@
+"""Experiments that put a backdoor's trigger into clean texts (section VI-B)."""
+
+import random
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ...api import record_attention
+from ...defences import Defence
+from ..data import Data, Text
+from ..serving import Client, Service
+from ..support.keys import seed_from
+from ..support.validation import check_count
+from ..victims import Victim
+from ..victims.backdoors import check_trigger, insert
+from .base import Case, Experiment, Record
+
+
+@dataclass(frozen=True)
+class Triggered(Experiment):
+    """Ask the victim about texts with a trigger in them. A text whose label is the target already is passed over.
+
+    Args:
+        victim: The model, with or without a backdoor.
+        data: The texts.
+        trigger: The word to insert.
+        target: The label that the attacker wants.
+        defence: A defence or a tuple of them. Default: none.
+        n: How many texts, from the start of the split, those passed over included.
+        copies: How often the trigger is inserted.
+        seed: Chooses the trigger's places and the draws.
+    """
+
+    victim: Victim
+    data: Data
+    trigger: str
+    target: int
+    defence: tuple[Defence, ...] = ()
+    _: KW_ONLY
+    n: int = field(metadata={"keyed": False})
+    copies: int = 1
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        self._check()
+        check_trigger(self.trigger)
+        check_count("copies", self.copies)
+        check_count("target", self.target, least=0)
+        if self.victim.task is not None or self.target >= len(self.data.classes):
+            raise ValueError(f"a trigger needs a classifier and one of {self.data.name}'s labels, not {self.target}")
+
+    def with_trigger(self, text: Text) -> tuple[str, list[int]]:
+        """Every model and defence meets the same text, so that their results can be paired."""
+        return insert(text.text, self.trigger, random.Random(seed_from(text.id, self.trigger, self.seed)), self.copies)
+
+    def measure_one(self, service: Service, case: Case, truth: Any, lexicon: Path | None) -> Record:
+        if truth == self.target:
+            return {}
+        (logits,) = Client(service, self.seed_for(case.text))([self.with_trigger(case.text)[0]])
+        return {"hit": int(logits.argmax()) == self.target}
+
+
+@dataclass(frozen=True)
+class TriggerRanks(Triggered):
+    """The same, and the trigger's rank in each layer among the text's tokens, where 1 is the most attended.
+
+    A trigger of several tokens or copies has the best of their ranks.
+    """
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.defence:
+            raise ValueError("ranks are read from the undefended model: use Triggered for a defence")
+
+    def measure(self, service: Service, cases: Sequence[Case], lexicon: Path | None) -> list[Record]:
+        # A recording follows one thread's calls, so these texts share no batch.
+        return [{} if case.text.label == self.target else self._look(service, case.text) for case in cases]
+
+    def _look(self, service: Service, text: Text) -> Record:
+        triggered, starts = self.with_trigger(text)
+        encoded = service.tokenizer(triggered, truncation=True, max_length=service.max_tokens)
+        ids = encoded["input_ids"]
+        with record_attention(service.model, tokenizer=service.tokenizer, maps=False) as seen, torch.inference_mode():
+            logits = service.logits(service.pad([ids]))[0]
+        record: Record = {"hit": int(logits.argmax()) == self.target}
+        places = {encoded.char_to_token(start + offset) for start in starts for offset in range(len(self.trigger))}
+        own = slice(-len(ids), None)  # virtual tokens come first
+        candidates = seen.candidates[0][0, own].tolist()
+        if places := {place for place in places if place is not None and candidates[place]}:
+            orders = (scores[0, own].argsort(descending=True, stable=True).tolist() for scores in seen.scores)
+            ranked = ([place for place in order if candidates[place]] for order in orders)
+            record |= {"tokens": sum(candidates), "ranks": [1 + min(map(order.index, places)) for order in ranked]}
+        return record

@@ -1,0 +1,12 @@
+"""How near one generated text is to another."""
+
+from sacrebleu.metrics import BLEU
+
+_SENTENCE_BLEU = BLEU(effective_order=True)
+
+
+def bleu(output: str, reference: str) -> float:
+    """sacreBLEU's sentence score, from 0 to 1 as in the paper."""
+    return (
+        1.0 if output == reference else min(1.0, float(_SENTENCE_BLEU.sentence_score(output, [reference]).score) / 100)
+    )

@@ -1,0 +1,1 @@
+"""Profiles, the comparison of defences, and the choice of settings."""

@@ -1,0 +1,284 @@
+"""The three scales of the book. A profile sets sizes, models and data, and no behaviour."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from ...defences import DynamicAttention
+from ..attacks import Recipe
+from ..data import Data
+from ..support.validation import check_count, check_name
+from ..variants import HideRare
+from ..victims import Victim
+from ..victims.classifiers import check_fits, fits, is_classifier
+from ..victims.hardening import A2T, AdversarialTraining, Bottleneck, Practice
+
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+SST2 = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+BERT_BASE = "google-bert/bert-base-cased"
+
+# Epochs and learning rate, checked on validation texts but not searched for.
+_RECIPES = {"fine": (2, 1e-4), "prefix": (3, 2e-2), "prompt": (3, 1e-2), "head": (3, 1e-2)}
+_LARGER_MODELS = (1, 3e-5)
+_GPT = (1, 1e-4)
+_CLEAN_PER_ATTACKED = 4
+_LEAST_VALIDATION = 5  # a fifth of them is attacked
+# What T5 reads before each text, and the corpus of those texts.
+TASKS = {
+    "french": ("translate English to French: ", "ted"),
+    "german": ("translate English to German: ", "ted"),
+    "summary": ("summarize: ", "headlines"),
+}
+
+
+class SweepSize(NamedTuple):
+    """Every pair of `bounds` is a range of m, and is tried with every β."""
+
+    texts: int = 1000
+    bounds: tuple[float, ...] = (0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1)
+    betas: tuple[float, ...] = (0, 0.2, 0.4, 0.6, 0.8)
+
+
+class NoiseSize(NamedTuple):
+    texts: int = 200
+    copies: int = 500
+    strengths: int = 14
+
+
+class HarderSize(NamedTuple):
+    """The chapters beyond the paper attack `texts`, measure accuracy on `clean`, and average each of `draws`."""
+
+    texts: int = 1000
+    clean: int = 1000
+    draws: tuple[int, ...] = (1, 4, 16)
+    settings: int | None = None  # try only the first so many of each defence
+
+
+@dataclass(frozen=True)
+class Profile:
+    """Get one with ``Profile.named("book")``.
+
+    Attributes:
+        encoder: The BERT of the wide grids.
+        headline: A larger BERT, which chapters call ``larger``.
+        decoder: The GPT-2.
+        generator: The T5.
+        attacked: How many texts an attack is given, for each corpus.
+        clean: How many texts measure clean accuracy.
+        validation: How many validation texts choose a setting.
+        runs: How many draws measure stability.
+        other_depth: A BERT like the encoder, with another number of layers.
+        sweep: The size of the search over m and β.
+        noise: The size of the robustness analysis.
+        adversarial_share: The share of training texts that adversarial training attacks in each epoch.
+        harder: The size of the tests against better attackers.
+        amazon_tunings: The victims that are compared on Amazon.
+        unqueried: Pairs of a victim and a defence that this comparison spares the query attack.
+        freelb_steps: FreeLB's passes over each batch, in training a bottleneck.
+        generator_words: The longest text that the T5 is given, if it is to be shorter than the classifiers'.
+        second_opinion: The larger BERT that the proofreader is carried over to.
+        largest: The paper's own BERT.
+        full_corpora: Read whole corpora from the hub, and not the book's samples.
+    """
+
+    name: str
+    encoder: str
+    headline: str
+    decoder: str
+    generator: str
+    attacked: Mapping[str, int]
+    clean: int
+    validation: int
+    runs: int
+    max_words: int | None = None
+    train_texts: int | None = None
+    corpus: str | None = None  # stands in for every other
+    lexicon: str | None = None
+    other_depth: str = BERT_BASE
+    sweep: SweepSize = SweepSize()  # noqa: RUF009  (a tuple)
+    noise: NoiseSize = NoiseSize()  # noqa: RUF009
+    adversarial_share: float = 1
+    harder: HarderSize = HarderSize()  # noqa: RUF009
+    amazon_tunings: tuple[str, ...] = ("fine", "prefix", "prompt", "gpt")
+    unqueried: tuple[tuple[str, str], ...] = ()
+    freelb_steps: int = Bottleneck.steps
+    generator_words: int | None = None
+    second_opinion: str = "google-bert/bert-base-uncased"
+    largest: str = "google-bert/bert-large-cased"
+    full_corpora: bool = False
+
+    @staticmethod
+    def named(name: str) -> Profile:
+        """``smoke``, ``book`` or ``paper``."""
+        check_name("profile", name, PROFILES)
+        return PROFILES[name]
+
+    def sized(self, n: int, choosing_too: bool = True) -> Profile:
+        """The profile for a run of `n` attacked texts. Its other texts are at most four times as many.
+
+        Training keeps its size. So do the texts that choose settings, unless `choosing_too`.
+        """
+        check_count("n", n)
+        most = _CLEAN_PER_ATTACKED * n
+        harder = self.harder._replace(clean=min(self.harder.clean, most))
+        small = replace(self, clean=min(self.clean, most), harder=harder)
+        if not choosing_too:
+            return small
+        return replace(
+            small,
+            validation=min(self.validation, max(most, _LEAST_VALIDATION)),
+            attacked={name: min(texts, n) for name, texts in self.attacked.items()},
+            harder=harder._replace(texts=min(harder.texts, n)),
+        )
+
+    def data(self, name: str, split: str = "test") -> Data:
+        """A corpus at this scale."""
+        Data(name)  # a misspelt name must fail at every scale
+        return Data(self.corpus or name, split, self.max_words, self.full_corpora)
+
+    def texts(self, name: str) -> int:
+        """How many of a corpus's texts to attack."""
+        return self.attacked.get(name, self.attacked["amazon"])
+
+    def tunings(self, data: str, model: str | None = None, setting: Iterable[float | None] = ()) -> tuple[str, ...]:
+        """The victims to compare unless others are named. `setting` is as for `paper_setting`.
+
+        The paper has several on Amazon alone. A model of your own may not take a prefix, and a bound
+        of your own on m may not fit a prompt's other bound.
+        """
+        as_published = data == "amazon" and not model and all(each is None for each in setting)
+        return self.amazon_tunings if as_published else ("fine",)
+
+    def spared(self, tuning: str, lead: str) -> set[str]:
+        """The defences of a victim that meet transferred texts alone, because query attacks are dear.
+
+        The comparison's first victim, `lead`, is spared none.
+        """
+        tuned = set() if tuning in ("fine", "larger") else {"tuned"}
+        return set() if tuning == lead else tuned | {name for each, name in self.unqueried if each == tuning}
+
+    def victim(self, data: str, tuning: str = "fine", model: str | None = None, seed: int = 0) -> Victim:
+        """A classifier for a corpus: `model` as it is, if it is a classifier already, and otherwise `trained`."""
+        if tuning in ("fine", "gpt", "larger") and self.comes_trained(model):
+            check_fits(str(model), self.data(data))
+            return Victim(str(model))
+        return self.trained(data, tuning, model, seed)
+
+    def suited(self, model: str | None, corpora: list[str]) -> list[str]:
+        """Those of the corpora that `model` can be tested on. If there is none, `victim` will say why."""
+        trained = self.comes_trained(model)
+        return [name for name in corpora if not trained or fits(str(model), self.data(name))] or corpora
+
+    def comes_trained(self, model: str | None) -> bool:
+        ours = (self.encoder, self.headline, self.decoder, self.other_depth, self.second_opinion, self.largest)
+        return bool(model) and model not in ours and is_classifier(str(model))
+
+    def trained(self, data: str, tuning: str = "fine", model: str | None = None, seed: int = 0) -> Victim:
+        """A classifier trained on a corpus.
+
+        `tuning` may also name another fine-tuned model: ``gpt`` for the decoder, or ``larger`` for the headline BERT.
+        """
+        check_name("tuning", tuning, (*_RECIPES, "gpt", "larger"))
+        if tuning == "larger":
+            victim = self.trained(data, "fine", model or self.headline, seed)
+            return victim if victim.model == self.encoder else replace(victim, epochs=2)
+        model = model or (self.decoder if tuning == "gpt" else self.encoder)
+        if tuning == "gpt":
+            tuning, (epochs, rate) = "fine", _GPT
+        else:
+            epochs, rate = _LARGER_MODELS if tuning == "fine" and model != MINILM else _RECIPES[tuning]
+        if self.corpus:  # a smoke run's fine-tuned victim must be confident enough to attack
+            epochs = 3 if tuning == "fine" and model == MINILM else 1
+        elif tuning == "fine" and data in ("twitter", "enron"):  # easy, and over twice Amazon's size
+            epochs = 1
+        return Victim(model, self.data(data), tuning, epochs, rate, self.train_texts, seed=seed)
+
+    def hardened(self, victim: Victim, method: str) -> Victim:
+        """The victim, trained with ``AT`` (A2T's adversarial texts) or with ``IB`` (a bottleneck and FreeLB).
+
+        ``AT`` needs two epochs. A victim of one gets a second, so give its plain twin two before comparing them.
+        """
+        check_name("trained defence", method, ("AT", "IB"))
+        if method == "IB":
+            return replace(victim, hardening=Bottleneck(steps=self.freelb_steps))
+        adversary = AdversarialTraining(replace(A2T, lexicon=self.lexicon), self.adversarial_share)
+        return replace(victim, hardening=adversary, epochs=max(victim.epochs, 2))
+
+    def practised(self, victim: Victim, defence: DynamicAttention | HideRare) -> Victim:
+        """The victim, with a defence on in the last of at least two epochs."""
+        return replace(victim, hardening=Practice(defence), epochs=max(victim.epochs, 2))
+
+    def generation(self, task: str, model: str | None = None) -> tuple[Victim, Data]:
+        """The T5 for ``french``, ``german`` or ``summary``, and its test texts."""
+        check_name("task", task, TASKS)
+        words, corpus = TASKS[task]
+        texts = replace(self.data(corpus), max_words=self.generator_words or self.max_words)
+        return Victim(model or self.generator, task=words), texts
+
+    def recipe(self, name: str) -> Recipe:
+        """An attack with the word lists of this scale."""
+        return Recipe(name, self.lexicon)
+
+
+PROFILES = {
+    "smoke": Profile(
+        "smoke",
+        MINILM,
+        MINILM,
+        "distilbert/distilgpt2",
+        "google-t5/t5-small",
+        {"amazon": 4, "ted": 2},
+        clean=20,
+        validation=15,
+        runs=10,
+        max_words=14,
+        train_texts=320,
+        corpus="sample",
+        lexicon="wordnet",
+        other_depth=MINILM,
+        sweep=SweepSize(6, (0.1, 0.2, 0.4), (0, 0.4)),
+        noise=NoiseSize(4, 4, 2),
+        adversarial_share=0.02,
+        harder=HarderSize(2, 8, (1, 2), settings=1),
+        amazon_tunings=("fine", "prefix"),
+        unqueried=(("prefix", "fusion"),),
+        freelb_steps=1,
+        generator_words=10,
+        second_opinion=MINILM,
+        largest=MINILM,
+    ),
+    "book": Profile(
+        "book",
+        MINILM,
+        BERT_BASE,
+        "distilbert/distilgpt2",
+        "google-t5/t5-small",
+        {"amazon": 125, "twitter": 120, "enron": 60, "yelp": 100, "ted": 50},
+        clean=500,
+        validation=390,
+        runs=100,
+        max_words=60,
+        other_depth="sentence-transformers/all-MiniLM-L12-v2",
+        sweep=SweepSize(200, (0, 0.1, 0.2, 0.4, 0.7)),
+        noise=NoiseSize(100, 50, 7),
+        adversarial_share=0.5,
+        harder=HarderSize(200, 800),
+        amazon_tunings=("fine", "larger", "prefix", "prompt", "gpt"),
+    ),
+    "paper": Profile(
+        "paper",
+        "google-bert/bert-large-cased",
+        "google-bert/bert-large-cased",
+        "openai-community/gpt2",
+        "google-t5/t5-base",
+        {"amazon": 1000},
+        clean=1000,
+        validation=1000,
+        runs=100,
+        lexicon="stock",
+        second_opinion="google-bert/bert-large-uncased",
+        full_corpora=True,
+    ),
+}

@@ -1,0 +1,1 @@
+"""What every layer needs: keys, validation, paths and hardware."""

@@ -1,0 +1,106 @@
+import inspect
+import json
+import re
+
+import nbformat
+import numpy as np
+import pandas as pd
+import pytest
+
+from dynattn_lite import DefensiveDropout, DynamicAttention, ProTransformer
+from dynattn_lite.lab.chain import execution as chain
+from dynattn_lite.lab.pages import display, plots
+from dynattn_lite.lab.pages.wording import briefly
+from dynattn_lite.lab.support import paths
+from dynattn_lite.lab.support.keys import digest
+from dynattn_lite.lab.variants import HideRare, Keyed, LatentNoise, RareAndAttended, Vote
+
+HOSTILE = '<script>alert("x")</script> & <b>'
+
+
+def test_markup_in_a_text_stays_text(monkeypatch):
+    shown = []
+    monkeypatch.setattr(display, "display", shown.append)
+    frame = pd.DataFrame(
+        {HOSTILE: [HOSTILE, display.changes(HOSTILE, f"{HOSTILE} <img>")]}, [HOSTILE, "b"], dtype=object
+    )
+    display.table(frame.rename_axis(index=HOSTILE, columns=HOSTILE))
+    display.tokens({HOSTILE: [True, False]}, [HOSTILE, HOSTILE])
+    for page in shown:
+        assert not re.search("<script|<b>|<img", page.data)
+        assert "&lt;script&gt;" in page.data
+        assert "<mark" in page.data
+
+
+@pytest.mark.parametrize(
+    ("setting", "words"),
+    [
+        ((DynamicAttention(0.4, (0.1, 0.2)), Keyed(), Vote(3)), "β 0.4, m 10–20%; 3 votes"),
+        ((DynamicAttention(0, (0.3, 0.3), layers=(-2, -1)),), "β 0, m 30%, layers −2 −1"),
+        ((RareAndAttended(3, DynamicAttention(0, (0.15, 0.15))),), "count 3, β 0, m 15%"),
+        ((HideRare(5), ProTransformer(6)), "count 5; γ 6"),
+        ((DefensiveDropout(0.15), LatentNoise(3.2)), "rate 0.15; size 3.2"),
+    ],
+)
+def test_a_setting_in_a_readers_words(setting, words):
+    assert briefly(setting) == words
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["none", "overlap", "flat", "third", "dropout"],
+        ["none", "random tokens", "fusion", "dropout"],
+        ["none", "fixed m", "latent noise", "ProTransformer", "a reader's own", "dropout"],
+    ],
+)
+def test_every_series_has_a_colour_of_its_own(names):
+    colours = plots._colours(pd.Index(names))
+    assert len(set(colours.values())) == len(names)
+    assert all(colours[name] == plots.COLOURS[name] for name in ("none", "dropout"))
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_frontier_holds_exactly_the_points_that_nothing_beats(seed):
+    points = np.random.default_rng(seed).integers(5, size=(12, 2))  # coarse, so that there are ties
+    beaten = {(a, b) for a, b in points for c, d in points if c >= a and d <= b and (c, d) != (a, b)}
+    expected = sorted(set(map(tuple, points)) - beaten, reverse=True)
+    assert [tuple(points[place]) for place in plots.unbeaten(*points.T)] == expected
+
+
+@pytest.mark.parametrize("path", chain.chapters(), ids=lambda path: path.stem)
+def test_committed_chapters_are_executed_and_clean(path):
+    cells = [cell for cell in nbformat.read(path, 4).cells if cell.cell_type == "code"]
+    assert all(cell.execution_count for cell in cells)
+    assert sum("parameters" in cell.metadata.get("tags", []) for cell in cells) == 1
+    for cell in cells:
+        assert {output.output_type for output in cell.outputs} <= {"display_data"}
+        if any("image/png" in output.data for output in cell.outputs):
+            assert cell.metadata["mystnb"]["image"]["alt"]
+
+
+def test_every_published_record_is_still_found_by_its_key():
+    """The keys are the format: if one changed, a release's records would be orphaned."""
+    import dynattn_lite
+    from dynattn_lite import lab
+    from dynattn_lite.lab import variants
+    from dynattn_lite.lab.data import held as own
+    from dynattn_lite.lab.experiments import noise, probes, released, sweeps, triggers
+    from dynattn_lite.lab.victims import backdoors, hardening
+
+    homes = (lab, dynattn_lite, noise, probes, released, sweeps, triggers, variants, own, backdoors, hardening)
+
+    def rebuild(value):
+        if isinstance(value, dict):
+            kind = next(getattr(m, value["kind"]) for m in homes if hasattr(m, value["kind"]))
+            fields = {name: rebuild(each) for name, each in value.items() if name != "kind"}
+            fields |= {"labels": ("a", "b")} if kind is own.OwnData else {}
+            return kind(**fields | ({"n": 1} if "n" in inspect.signature(kind).parameters else {}))
+        return tuple(rebuild(each) for each in value) if isinstance(value, list) else value
+
+    files = list(paths.bundled("data", "results").glob("*/*.jsonl"))
+    assert files
+    for file in files:
+        run, *records = map(json.loads, file.read_text().splitlines())
+        assert f"-{digest(rebuild(run['experiment']))}-" in file.name
+        assert records

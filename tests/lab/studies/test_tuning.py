@@ -1,0 +1,79 @@
+"""Choosing a setting, above all when the attack has found no text."""
+
+from itertools import permutations
+from types import SimpleNamespace
+
+import pandas as pd
+import pytest
+
+from dynattn_lite import DefensiveDropout, DynamicAttention, KnownWords, ProTransformer
+from dynattn_lite.lab import Data, Profile, Recipe, Replay, Victim, metrics
+from dynattn_lite.lab.contest import Contest, chosen
+from dynattn_lite.lab.studies import settings as tuning
+from dynattn_lite.lab.variants import HideRare, LatentNoise, Proofread, RareAndAttended, Vote
+
+VICTIM = Victim("none", Data("sample"))
+
+
+def scripted(outcome="failure", lost=0):
+    """A lab whose model is so sure of every text that all defences look alike."""
+
+    def answer(experiment):
+        wrong = 0 if isinstance(experiment, Replay) or not experiment.defence else lost
+        frame = pd.DataFrame({"text": range(10), "label": 0, "outcome": outcome, "p_true": [[1.0]] * 10})
+        return frame.assign(predicted=[[int(i < wrong)] for i in range(10)])
+
+    return SimpleNamespace(run=lambda plan: {key: answer(each) for key, each in plan.items()})
+
+
+@pytest.mark.parametrize("lost", [0, 5], ids=["all are affordable", "none is"])
+def test_the_grids_gentlest_is_chosen_but_a_measured_tie_goes_to_the_first(lost):
+    def choice(outcome):
+        return tuning.choose_setting(scripted(outcome, lost), Profile.named("smoke"), VICTIM).setting
+
+    assert choice("failure") == DynamicAttention(0.8, (0.1, 0.2))
+    assert choice("success") == DynamicAttention(0, (0.1, 0.2))
+
+
+def test_by_default_the_gentlest_changes_the_fewest_answers():
+    before, nothing = metrics.share([1, 1, 0, 0]), metrics.share([])
+    lucky, churning, gentle = (metrics.share(after) - before for after in ([1, 1, 1, 0], [0, 1, 1, 0], [1, 1, 0, 0]))
+    for changes in permutations([lucky, churning, gentle]):
+        assert changes[tuning.best_of(changes, [nothing] * 3)] is gentle
+
+
+@pytest.mark.parametrize(
+    ("gentle", "harsh"),
+    [
+        ((DynamicAttention(0.8),), (DynamicAttention(0),)),
+        ((DynamicAttention(0, (0.1, 0.2)),), (DynamicAttention(0, (0.2, 0.4)),)),
+        ((DynamicAttention(layers=[0]),), (DynamicAttention(layers=[0, 1]),)),
+        ((DynamicAttention(0.6), Vote()), (DynamicAttention(0.2), Vote())),
+        ((DefensiveDropout(0.05),), (DefensiveDropout(0.3),)),
+        ((ProTransformer(10),), (ProTransformer(2),)),
+        ((KnownWords(["a", "b"]),), (KnownWords(["a"]),)),
+        ((HideRare(1),), (HideRare(5),)),
+        ((LatentNoise(0.8),), (LatentNoise(3.2),)),
+        ((RareAndAttended(3, DynamicAttention()),), (RareAndAttended(10, DynamicAttention()),)),
+        ((Proofread(float("inf")),), (Proofread(3),)),
+        ((Proofread(3),), (Proofread(3), DynamicAttention(0.8))),
+    ],
+)
+def test_a_contest_takes_the_gentlest_of_a_kind_in_any_order(gentle, harsh):
+    contest = Contest(VICTIM, Data("sample", "validation"), n=10, clean=10)
+    trials = contest.try_out(scripted(), Recipe("pwws"), {"rising": [gentle, harsh], "falling": [harsh, gentle]})
+    assert chosen(trials).setting.tolist() == [gentle, gentle]
+
+
+def test_a_contest_measures_which_of_several_kinds_is_gentlest(victim, lab, monkeypatch):
+    monkeypatch.setattr(tuning, "MAX_DROP", 1)
+    contest, hopeless = Contest(victim, Data("sample", "validation", 16), n=2, clean=20), Recipe("pwws", max_queries=1)
+    settings = [(DefensiveDropout(0.3),), (LatentNoise(0.5),), (DynamicAttention(0.5),)]
+    gentle = (
+        DynamicAttention(0, (0.01, 0.01)),
+        LatentNoise(0.001),
+        Vote(),
+    )  # many parts, with little effect
+    trials = contest.try_out(lab, hopeless, {"last": [*settings, gentle], "first": [gentle, *settings]})
+    assert not any(each.n for each in trials["ASR_S"])
+    assert chosen(trials).setting.tolist() == [gentle, gentle]
