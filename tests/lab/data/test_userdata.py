@@ -467,3 +467,45 @@ def test_damage_never_crashes(read, form, at, cut, junk):
         read(data[:start] + junk + data[start + cut :])
     except DataError as error:
         assert len(str(error).splitlines()) == 1
+
+
+@pytest.mark.parametrize(
+    ("values", "label_map", "classes", "expected"),
+    [
+        ("10 2 -1 2.0 NA None", {}, ["-1", "2", "10"], [2, 1, 0, 1]),
+        ("Positive negative pos neutral", {}, ["negative", "neutral", "Positive"], [2, 0, 2, 1]),
+        ("abusive not_abusive", {}, ["not_abusive", "abusive"], [1, 0]),
+        ("sport World arts ?", {}, ["arts", "sport", "World"], [1, 2, 0]),
+        ("insult none", {}, ["none", "insult"], [1, 0]),
+        ("5 1 3 4", {"1": "neg", "3": "skip", "4": "good", "5": "good"}, ["neg", "good"], [1, 0, 1]),
+        ("4 0", {"4": 1}, ["0", "1"], [1, 0]),
+    ],
+)
+def test_with_no_model_the_labels_give_the_classes(read, values, label_map, classes, expected):
+    found = read(labelled(values), None, label_map=label_map)
+    assert (found.classes, found.labels) == (classes, expected)
+
+
+@pytest.mark.parametrize("form", SAME)
+def test_every_form_reads_with_no_model(read, form):
+    assert pairs(read(SAME[form], None)) == ROWS
+
+
+def test_saved_class_names_keep_their_order(read):
+    out = io.BytesIO()
+    named_labels([1, -1, 0]).to_parquet(out)
+    found = read(out.getvalue(), None)
+    assert (found.classes, found.labels) == (["pos", "neg"], [1, 0])
+
+
+@pytest.mark.parametrize(
+    ("values", "label_map", "message"),
+    [
+        ("1 1.0 NA", {}, "two classes are needed"),
+        (" ".join(f"0.{i}1" for i in range(30)), {}, "are no classes"),
+        ("1 3 5", {"1": "bad", "5": "good"}, "cannot match '3'"),
+    ],
+)
+def test_labels_that_give_no_classes_stop(read, values, label_map, message):
+    with pytest.raises(DataError, match=message):
+        read(labelled(values), None, label_map=label_map)

@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from statistics import fmean
 
 from ..sources import DataError
-from .labels import Matcher
+from .labels import Matcher, own_classes
 from .table import Table, listing, show
-from .words import LABEL_NAMES, RATING_NAMES, TEXT_NAMES, is_number, key, last_word
+from .words import LABEL_NAMES, LABEL_WORDS, RATING_NAMES, TEXT_NAMES, is_number, key, last_word
 
 _LETTER = re.compile(r"[^\W\d_]")
 _SAMPLE = 2000  # rows, spread over the file because it may be sorted by label
@@ -143,9 +143,13 @@ class Columns:
 
     def _fits(self, index: int) -> bool:
         distinct = list(set(self.values[index]))
+        if not self.matcher.classes:
+            return bool(distinct) and set(map(key, distinct)) <= {*LABEL_WORDS, *self.matcher.given, "0", "1"}
         return 0 < len(distinct) <= 20 + 5 * len(self.matcher.keys) and len(self.match(index, distinct)) == len(
             distinct
         )
 
     def _classes(self, index: int) -> tuple[int | None, ...]:
-        return tuple(map(self.match(index, self.values[index]).get, self.sample.column(index)))
+        matcher = self.matcher if self.matcher.classes else own_classes(self.values[index], {}, ())
+        found = matcher.match(self.values[index], self.names[index], self.table.class_names.get(self.names[index]))
+        return tuple(map(found.get, self.sample.column(index)))

@@ -6,10 +6,44 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from ..sources import DataError
 from .table import listing, show
-from .words import AFFIRMATIVE, MISSING, NO, SHORT, YES, is_number, key
+from .words import AFFIRMATIVE, FIRST, MISSING, NO, SHORT, YES, is_number, key
 
 SKIP = "skip"  # in --label-map, the class of rows to leave out
 _WHOLE = re.compile(r"-?\d{1,18}", re.ASCII)
+
+
+def own_classes(values: Sequence[str], label_map: Mapping[str, str | int], saved: Sequence[str]) -> "Matcher":
+    """The classes that a column has by itself, with no model to name them. `saved` names its numbers."""
+    given = {key(value): str(target) for value, target in label_map.items()}
+    meanings = {str(index): name for index, name in enumerate(saved)} | ({"-1": ""} if saved else {})
+    written = {value: meanings.get(key(value), value) for value in dict.fromkeys([*meanings, *values])}
+    names = {value: given.get(key(value), given.get(key(name), name)) for value, name in written.items()}
+    numeric = all(is_number(name) or key(name) in {*MISSING, SKIP, "none", "-", "?", ""} for name in names.values())
+    absent = {"", "-", "?", *MISSING, *[SKIP] * bool(given), *["none"] * numeric}
+    spellings: dict[str, str] = {}
+    for name in names.values():
+        if key(name) not in absent or name in saved:
+            spellings.setdefault(_full(name), key(name) if numeric else name.removeprefix("__label__"))
+    if given and not numeric:  # a number that the map forgot is no class beside its words
+        spellings = {each: name for each, name in spellings.items() if name in given.values() or not is_number(name)}
+    order = list(spellings)
+    if numeric:
+        order.sort(key=float)
+    elif given or not saved:
+        order.sort(
+            key=lambda each: (each not in FIRST and not (each[:3] in ("not", "non") and each[3:] in spellings), each)
+        )
+    classes = [spellings[each] for each in order]
+    if len(classes) > max(12, len(saved), len(values) / 2) or any(len(name) > 100 for name in classes):
+        raise DataError(f"its label column holds {listing(classes, 3)}, which are no classes; choose --label-column")
+    if len(classes) < 2:
+        raise DataError(f"two classes are needed, and its label column holds {listing(classes) or 'none'}")
+    found = {value: order.index(_full(name)) for value, name in names.items() if _full(name) in spellings}
+    return Matcher(classes, {value: SKIP for value, name in names.items() if key(name) in absent} | found)
+
+
+def _full(name: str) -> str:
+    return SHORT.get(key(name), key(name))
 
 
 class Matcher:
@@ -79,6 +113,8 @@ class Matcher:
         return f"--label-map{'=' if values[0].startswith('-') else ' '}{pairs}"  # or -1 would read as a flag
 
     def _target(self, value: str, target: str | int) -> int | None:
+        if not self.classes:  # they are not known yet
+            return None
         if isinstance(target, str) and (index := self.named(target)) is not None:
             return index
         if key(target) in map(str, range(len(self.keys))):

@@ -15,7 +15,7 @@ from .delimited import check_rows, check_widths
 from .files import read_file
 from .header import take_header
 from .hub import read_hub
-from .labels import SKIP, Matcher
+from .labels import SKIP, Matcher, own_classes
 from .table import Table, Unreadable, listing, show
 from .words import key
 
@@ -29,6 +29,7 @@ class LabelledTexts:
 
     texts: list[str]
     labels: list[int]
+    classes: list[str]
     text_column: str
     label_column: str
     label_map: dict[str, int]
@@ -39,7 +40,7 @@ class LabelledTexts:
 
 def read_labelled(
     source: str | Path,
-    classes: Sequence[str],
+    classes: Sequence[str] | None = None,
     *,
     text_column: str | int | None = None,
     label_column: str | int | None = None,
@@ -50,12 +51,13 @@ def read_labelled(
 ) -> LabelledTexts:
     """Reads a file or a hub data set, and matches its labels to `classes`, the model's label names by index.
 
+    With no `classes`, the label column gives them.
     Columns are given by name or by number from 1. `label_map` sends a value to a class name, an index or "skip".
     `part` is a sheet or a split. Every failure is a DataError of one line.
     """
     notes: list[str] = []
     try:
-        matcher = Matcher(classes, label_map or {})
+        matcher = Matcher(classes or (), label_map or {})
         table = _table(source, part, encoding, notes)
         headed = table.names is not None
         if table.rows and not headed:
@@ -69,6 +71,9 @@ def read_labelled(
         text, label = columns.choose(text_column, label_column)
         if table.delimiter:
             check_rows(table, text, label, notes)
+        if not classes:
+            saved = table.class_names.get(columns.names[label], ())
+            columns.matcher = own_classes(table.column(label), label_map or {}, saved)
         return _collect(columns, text, label)
     except (DataError, OSError) as error:
         cause = getattr(error, "strerror", None) or error
@@ -119,6 +124,7 @@ def _collect(columns: Columns, text: int, label: int) -> LabelledTexts:
     return LabelledTexts(
         texts=[texts[row] for row in kept],
         labels=[mapped[values[row]] for row in kept],
+        classes=matcher.classes,
         text_column=columns.titles[text],
         label_column=columns.titles[label],
         label_map=mapped,

@@ -25,6 +25,7 @@ RATING_NAMES = _set("rating stars score")
 YES, NO = _set("true yes t y"), _set("false no f n")
 SHORT = {"neg": "negative", "neu": "neutral", "pos": "positive"}
 AFFIRMATIVE = YES | _set("positive spam toxic hate offensive")  # the class that TRUE means
+FIRST = NO | _set("negative ham none")  # the class that comes first where no model gives an order
 MISSING = _set("na nan null")
 LABEL_WORDS = YES | NO | {*SHORT, *SHORT.values(), "spam", "ham"}
 
