@@ -39,22 +39,22 @@ without_verdicts:
   Fig. 1: Redrawn in [The method](../notebooks/02_the_method.ipynb)
   Fig. 2: Redrawn in [The method](../notebooks/02_the_method.ipynb)
 
-# The front page's rows. `words` narrows one to the claims that contain them.
+# The front page's rows. `where` narrows one to the claims with those fields, or of that chapter.
 questions:
   - statement: The defence costs no clean accuracy
     refs: [Table IV, Table V]
-    words: clean accuracy
+    where: {measure: ACC, defence: dynamic attention}
   - statement: It makes attacks fail more often, and cost more
     refs: [Table IV, Table V]
   - statement: Undefended, other victims are easier to attack than a fine-tuned BERT
     refs: [Table IV]
-    words: above fine-tuning
+    where: {defence: none}
   - statement: Adversarial training hardly helps, a bottleneck does, and it adds to both
     refs: [Table IV, Table V]
-    words: trained defences
+    where: {topic: trained_defences}
   - statement: Its answers are steadier than dropout's
     refs: [Table VI, Table XI]
-    words: dropout's
+    where: {against: dropout}
   - statement: Clean texts get steady answers, and narrow attacks fail most
     refs: [Table VI, Table XI]
   - statement: Adversarial texts mislead attention, and are fragile

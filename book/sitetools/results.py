@@ -35,8 +35,10 @@ class Results:
     def findings(self) -> str:
         """The verdicts under each of the front page's questions. A claim counts once, for the narrowest that fits."""
         questions, left, tallies = self._paper["questions"], self._rows, {}
-        for each in sorted(questions, key=lambda each: "words" not in each):
-            fitting = [row for row in left if row["ref"] in each["refs"] and each.get("words", "") in row["claim"]]
+        for each in sorted(questions, key=lambda each: "where" not in each):
+            fitting = [
+                row for row in left if row["ref"] in each["refs"] and each.get("where", {}).items() <= row.items()
+            ]
             left = [row for row in left if row not in fitting]
             tallies[each["statement"]] = _tally(fitting)
         lines = [(each["statement"], tallies[each["statement"]]) for each in questions]

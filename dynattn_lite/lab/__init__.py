@@ -4,25 +4,27 @@ from importlib import import_module
 from typing import Any
 
 # Each name is imported on first use, because TextAttack alone takes ten seconds and is optional.
-_HOMES = {
-    "Attack": "experiments",
-    "Data": "data",
-    "Estimate": "metrics",
-    "Lab": "runner",
-    "Predict": "experiments",
-    "Profile": "studies.profiles",
-    "Proofreader": "variants.proofreading",
-    "Recipe": "attacks",
-    "Replay": "experiments",
-    "TextAttackWrapper": "attacks.engine.wrapper",
-    "TooFewTextsWarning": "studies.calibration",
-    "Victim": "victims",
-    "apply_edits": "attacks",
-    "audit": "auditing.run",
-    "calibrate": "studies.calibration",
-    "load_victim": "victims",
-    "metrics": None,
+_MODULES = {
+    "analysis.checks": "InvalidEvaluationWarning",
+    "analysis.results": "Results",
+    "attacks": "Recipe apply_edits",
+    "attacks.engine.wrapper": "TextAttackWrapper",
+    "auditing.run": "audit",
+    "contest": "Contest Draws",
+    "data": "Data lexicons",
+    "experiments": "Attack Predict Replay",
+    "metrics": "Estimate",
+    "runner": "Lab",
+    "serving": "serve",
+    "studies.calibration": "TooFewTextsWarning calibrate",
+    "studies.comparison": "compare",
+    "studies.profiles": "Profile",
+    "variants.proofreading": "Proofreader",
+    "victims": "Victim load_victim",
+    "victims.backdoors": "BadNets POR",
+    "victims.hardening": "Sampling",
 }
+_HOMES = {name: module for module, names in _MODULES.items() for name in names.split()} | {"metrics": ""}
 
 __all__ = list(_HOMES)
 

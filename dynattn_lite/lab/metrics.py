@@ -14,6 +14,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from .support.bleu import bleu as sentence_bleu  # noqa: F401  (of one output against its reference)
+
 _Z = 1.959964
 _RESAMPLES = 2000
 _PICKS_AT_ONCE = 2**20

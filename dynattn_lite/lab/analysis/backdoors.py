@@ -39,11 +39,18 @@ def claims(asr: pd.DataFrame, planted: dict[str, bool]) -> list[Claim]:
     fall = pooled(badnets["dynamic attention"]) - pooled(badnets["none"])
     share = metrics.share(lowered(por, "dynamic attention"))
     found = {
-        "BadNets": Claim("Fig. 5", "BadNets: dynamic attention takes success from 100% to under 10%", -0.9, fall),
+        "BadNets": Claim(
+            "Fig. 5", "dynamic attention takes success from 100% to under 10%", -0.9, fall, subject="BadNets"
+        ),
         "POR": Claim(
-            "Fig. 6", "POR, driving every token: share of triggers that dynamic attention weakens", 5 / 9, share
+            "Fig. 6",
+            "share of triggers that dynamic attention weakens",
+            5 / 9,
+            share,
+            subject="POR, driving every token",
         ),
     }
+    found = {attack: claim._replace(attack=attack, measure="trigger success") for attack, claim in found.items()}
     # A backdoor that did not take tests nothing, and a claim without an interval is inconclusive.
     return [
         claim if planted[attack] else claim._replace(ours=replace(claim.ours, low=math.nan, high=math.nan))

@@ -15,9 +15,13 @@ LEAST_SUCCESSES = 20  # with fewer, a share's 95% interval can be over 40 points
 _LEAST_TEXTS = 5
 
 
+class InvalidEvaluationWarning(UserWarning):
+    """An evaluation's figures may mislead."""
+
+
 def problems(experiments: Mapping[Any, Experiment], records: Mapping[Any, pd.DataFrame]) -> list[str]:
     """One sentence for each frozen draw, defence with no effect, and attack with too few successes."""
-    pairs = [(experiment, records[key]) for key, experiment in experiments.items()]
+    pairs = {(digest(each), each.n): (each, records[key]) for key, each in experiments.items()}.values()
     undefended = {_question(each): frame for each, frame in pairs if not each.defence}
     found = [
         problem

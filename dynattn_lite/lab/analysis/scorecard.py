@@ -1,16 +1,18 @@
 """The paper's claims beside our measurements, judged by one rule."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable
+from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
 
 import pandas as pd
 
 from ..metrics import Estimate
-from ..support import paths
 
-COLUMNS = ["ref", "claim", "paper", "ours", "low", "high", "n", "verdict"]
+FIELDS = ["data", "victim", "attack", "defence", "against", "measure"]
+COLUMNS = ["ref", "claim", "paper", "ours", "low", "high", "n", "verdict", *FIELDS]
 RISES, FALLS = math.inf, -math.inf
 
 
@@ -19,14 +21,26 @@ class Claim(NamedTuple):
 
     Where only the effect's direction can be read in the paper, `paper` is `RISES` or `FALLS`. A measurement at
     another setting of the defence than the paper's tests nothing that the paper says, and gets no verdict.
+    The fields from `data` to `measure` say what was compared, and `subject` is how a reader is told.
     """
 
     ref: str
-    claim: str
+    says: str
     paper: float
     ours: Estimate
     null: float = 0.0
     papers_setting: bool = True
+    data: str = ""
+    victim: str = ""
+    attack: str = ""
+    defence: str = "dynamic attention"
+    against: str = "none"
+    measure: str = ""
+    subject: str = ""
+
+    @property
+    def claim(self) -> str:
+        return f"{self.subject}: {self.says}" if self.subject else self.says
 
     @property
     def verdict(self) -> str:
@@ -47,19 +61,25 @@ def tested_at(claims: Iterable[Claim], ours: object, theirs: object) -> list[Cla
     return [claim._replace(papers_setting=ours == theirs) for claim in claims]
 
 
-def paper_table(name: str) -> pd.DataFrame:
-    """One of the paper's tables, such as ``table_iv``, with rates as fractions."""
-    return pd.read_csv(paths.bundled("data", "paper", f"{name}.csv"))
+def verdicts(claims: Iterable[Claim], by: str = "victim") -> pd.DataFrame:
+    """A row for each kind of claim, and a column for each value of a field. A cell of several counts its verdicts."""
+    found: dict[str, dict[str, Counter[str]]] = {}
+    for each in (claim for claim in claims if claim.subject):
+        found.setdefault(each.says, {}).setdefault(getattr(each, by), Counter())[each.verdict] += 1
+    several = any(tally.total() > 1 for row in found.values() for tally in row.values())
+    worded = _counted if several else "".join
+    return pd.DataFrame([{name: worded(tally) for name, tally in row.items()} for row in found.values()], list(found))
 
 
-def with_larger(rows: pd.DataFrame, tuning: str = "tuning") -> pd.DataFrame:
-    """The paper's rows, with the fine-tuned ones again as ``larger``: two of our BERTs stand in for its one."""
-    return pd.concat([rows, rows[rows[tuning] == "fine"].assign(**{tuning: "larger"})], ignore_index=True)
+def _counted(tally: Counter[str]) -> str:
+    return ", ".join(f"{count}\N{NO-BREAK SPACE}{verdict}" for verdict, count in tally.most_common())
 
 
 def save(claims: Iterable[Claim], path: Path) -> str:
     """Write the claims as CSV, and return that text."""
-    rows = [(c.ref, c.claim, c.paper, c.ours.value, c.ours.low, c.ours.high, c.ours.n, c.verdict) for c in claims]
+    rows = map(
+        attrgetter("ref", "claim", "paper", "ours.value", "ours.low", "ours.high", "ours.n", "verdict", *FIELDS), claims
+    )
     path.parent.mkdir(parents=True, exist_ok=True)
     frame = pd.DataFrame(rows, columns=COLUMNS).replace([RISES, FALLS], math.nan).round(4)
     path.write_text(text := frame.to_csv(index=False, lineterminator="\n"), encoding="utf-8")

@@ -1,6 +1,5 @@
 """What the chapters on our own defences measure, and whether it meets their targets."""
 
-from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -9,11 +8,10 @@ import pandas as pd
 
 from .. import metrics
 from ..metrics import Estimate
+from .results import Results
 
 MOST_FOOLED = {"ASR_S": 0.3, "ASR_M": 0.4}
 LEAST_GAIN = 0.15
-
-Records = Mapping[tuple[str, ...], pd.DataFrame]
 
 
 class Judgement(NamedTuple):
@@ -22,60 +20,52 @@ class Judgement(NamedTuple):
     verdict: str
 
 
-def measures_of(records: Records) -> dict[str, pd.DataFrame]:
-    """From the records of `Contest.plan`, a table per measure, with a row per attacker and a column per defence.
+def measures_of(results: Results) -> dict[str, pd.DataFrame]:
+    """A table per measure, with a row per attack and a column per defence.
 
     In the row *all of them*, a text is lost if any query attack breaks it, or any transferred text in ten tries.
     """
-
-    def grid(measure: str, metric: Callable[[pd.DataFrame], Estimate]) -> pd.DataFrame:
-        columns: dict[str, dict[str, Estimate]] = {}
-        for (its, name, *attacker), each in records.items():
-            if its == measure:
-                columns.setdefault(name, {})[attacker[0] if attacker else its] = metric(each)
-        return pd.DataFrame(columns)
-
-    again = grid("ASR_M", metrics.resubmission_success)
-    left, survivors = grid("query", metrics.accuracy), {}
+    fooled, again, left = (results.grid("attack", "defence", measure=x) for x in ("ASR_S", "ASR_M", "ACC under attack"))
+    fooled, again, survivors = fooled.drop(columns="none"), again.drop(columns="none"), {}
     for name in left.dropna(axis="columns"):
         kept = [each.per_text for each in left[name]]
         kept += [1 - each.per_text for each in again.get(name, ())]
         survivors[name] = metrics.share(pd.concat(kept, axis=1).min(axis=1))
     left.loc["all of them"] = pd.Series(survivors)
-    clean = grid("ACC", metrics.accuracy).loc["ACC"]
+    clean = results.grid(measure="ACC")["ACC"]
     cost = clean.drop("none").map(lambda each: each - clean["none"])
     return {
         "clean accuracy": pd.DataFrame({"ACC": clean, "change": cost}, clean.index).T,
-        "ASR_S": grid("ASR_S", metrics.transfer_success),
+        "ASR_S": fooled,
         "ASR_M": again,
         "ACC under attack": left,
     }
 
 
-def gains(records: Records, name: str, apart: str) -> pd.Series:
+def gains(results: Results, name: str, apart: str) -> pd.Series:
     """A defence's gain in accuracy over *none*: under each attacker, under all, and under all but the one `apart`."""
-    pair = {key: each for key, each in records.items() if key[1] in ("none", name)}
+    pair = results.only(defence=["none", name])
     left = measures_of(pair)["ACC under attack"]
-    rest = {key: each for key, each in pair.items() if key[2:] != (apart,)}
+    rest = pair.only(attack=set(pair["attack"]) - {apart})
     left.loc[f"all but {apart}"] = measures_of(rest)["ACC under attack"].loc["all of them"]
     return left[name] - left["none"]
 
 
-def leads(records: Records, name: str, rival: str) -> dict[str, Judgement]:
+def leads(results: Results, name: str, rival: str) -> dict[str, Judgement]:
     """Whether a defence keeps more accuracy than its rival, under each attacker who queried both."""
-    left = measures_of(records)["ACC under attack"].drop("all of them")[[name, rival]].dropna()
+    left = measures_of(results)["ACC under attack"].drop("all of them")[[name, rival]].dropna()
     return {attacker: judged(lead, least=0) for attacker, lead in (left[name] - left[rival]).items()}
 
 
-def verdicts(records: Records, name: str, apart: str) -> pd.DataFrame:
+def judgements(results: Results, name: str, apart: str) -> pd.DataFrame:
     """A defence's ASR_S, ASR_M and `gains`, each beside its verdict."""
-    found, gain = measures_of(records), gains(records, name, apart)
-    judgements = {
+    found, gain = measures_of(results), gains(results, name, apart)
+    judged_by = {
         **{measure: found[measure][name].map(partial(judged, most=most)) for measure, most in MOST_FOOLED.items()},
         "gain": gain.map(partial(judged, least=LEAST_GAIN)),
     }
     columns: dict[str, pd.Series] = {}
-    for measure, each in judgements.items():
+    for measure, each in judged_by.items():
         parts = pd.DataFrame(each.tolist(), each.index)
         columns |= {f"{measure}, {parts.target.iloc[0]}": parts.figure, f"{measure}: verdict": parts.verdict}
     return pd.DataFrame(columns, gain.index)

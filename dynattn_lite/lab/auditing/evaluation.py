@@ -1,26 +1,37 @@
 """An audit's experiments, and the measures that come of them."""
 
+import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
-import pandas as pd
-
 from ...defences import Defence, DefensiveDropout, DynamicAttention
-from .. import metrics
+from ..analysis.checks import InvalidEvaluationWarning
+from ..analysis.results import Measured, Results
 from ..attacks import Recipe
+from ..contest import PAPER_DRAWS, Contest, Runner
 from ..data.held import OwnData
-from ..experiments.base import Experiment
-from ..experiments.queries import Attack, Predict, Replay
-from ..metrics import Estimate
+from ..studies.comparison import compare
 from ..victims import Victim
 
 AVERAGED_DRAWS = 4
-TRIES = 10
-ATTACKERS = {"query": 1, "averaging": AVERAGED_DRAWS}
+TRIES = PAPER_DRAWS.tries
+ATTACKERS = {"query": {}, "averaging": {"draws": AVERAGED_DRAWS}}
+# The keys of summary.json, each with its measure and its attacker.
+KEYS = {
+    "accuracy": ("ACC", "query"),
+    "asr_s": ("ASR_S", "query"),
+    "asr_m": ("ASR_M", "query"),
+    "asr_d": ("ASR_D", "query"),
+    "asr_q": ("ASR_Q", "query"),
+    "queries": ("Query", "query"),
+    "accuracy_under_attack": ("ACC under attack", "query"),
+    "asr_q_averaging": ("ASR_Q", "averaging"),
+    "queries_averaging": ("Query", "averaging"),
+    "accuracy_under_averaging": ("ACC under attack", "averaging"),
+}
 
-Records = Mapping[Any, pd.DataFrame]
-Measures = dict[str, Estimate]
+Measures = dict[str, Measured]
 
 
 def defences_around(calibrated: DynamicAttention) -> dict[str, tuple[Defence, ...]]:
@@ -44,33 +55,15 @@ class Evaluation:
     n: int
     seed: int
 
-    def clean(self, defence: tuple[Defence, ...] = ()) -> Predict:
-        return Predict(self.victim, self.data, defence, n=len(self.data.rows), draws=3, seed=self.seed)
+    @property
+    def contest(self) -> Contest:
+        return Contest(self.victim, self.data, self.n, len(self.data.rows), self.seed, PAPER_DRAWS)
 
-    def plan(self, defences: Mapping[str, tuple[Defence, ...]]) -> dict[Any, Experiment]:
-        static = Attack(self.victim, self.data, self.recipe, n=self.n, seed=self.seed)
-        plan: dict[Any, Experiment] = {}
-        for name, defence in defences.items():
-            plan[name, "clean"] = self.clean(defence)
-            plan[name, "static"] = Replay(static, defence, draws=TRIES, successes_only=True)
-            for attacker, draws in ATTACKERS.items():
-                # An undefended model always gives the same answer, so there is nothing to average.
-                attack = replace(static, defence=defence, recipe=replace(self.recipe, draws=draws if defence else 1))
-                plan[name, attacker] = attack
-                plan[name, attacker, "replay"] = Replay(attack, defence, draws=5)
-        return plan
+    def run(self, lab: Runner, defences: Mapping[str, tuple[Defence, ...]]) -> Results:
+        options: dict[str, Any] = {"clean": len(self.data.rows), "attackers": ATTACKERS, "seed": self.seed}
+        with warnings.catch_warnings(action="ignore", category=InvalidEvaluationWarning):  # the report has them
+            return compare(lab, self.victim, self.data, defences, [self.recipe], self.n, draws=PAPER_DRAWS, **options)
 
 
-def measures(records: Records, name: str) -> Measures:
-    return {
-        "accuracy": metrics.accuracy(records[name, "clean"]),
-        "asr_s": metrics.transfer_success(records[name, "static"]),
-        "asr_m": metrics.resubmission_success(records[name, "static"], TRIES),
-        "asr_d": metrics.transfer_success(records[name, "query", "replay"]),
-        "asr_q": metrics.attack_success(records[name, "query"]),
-        "queries": metrics.queries(records[name, "query"]),
-        "accuracy_under_attack": metrics.accuracy(records[name, "query", "replay"]),
-        "asr_q_averaging": metrics.attack_success(records[name, "averaging"]),
-        "queries_averaging": metrics.queries(records[name, "averaging"]),
-        "accuracy_under_averaging": metrics.accuracy(records[name, "averaging", "replay"]),
-    }
+def measures(results: Results, name: str) -> Measures:
+    return {key: results.one(measure, defence=name, attacker=who) for key, (measure, who) in KEYS.items()}

@@ -4,16 +4,18 @@ import csv
 import io
 import math
 import re
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ...defences import Defence
+from ..analysis.results import Results
 from ..attacks import apply_edits
 from ..metrics import Estimate
 from ..studies.calibration import Calibration
 from ..support import hardware
-from .evaluation import ATTACKERS, Evaluation, Measures, Records
+from .evaluation import ATTACKERS, Evaluation, Measures
 from .folder import FORMAT
 from .inputs import Inputs
 from .verdict import Verdict
@@ -42,7 +44,7 @@ class Findings:
     calibration: Calibration
     max_drop: float
     defences: dict[str, tuple[Defence, ...]]
-    records: Records
+    results: Results
     measures: dict[str, Measures]
     verdict: Verdict
     warnings: list[str]
@@ -56,7 +58,8 @@ class Findings:
         found = []
         for name in self.defences:
             for attacker in ATTACKERS if self.defences[name] else ["query"]:  # undefended, the two are one
-                attacks, replays = self.records[name, attacker], self.records[name, attacker, "replay"]
+                its = self.results.only(defence=name, attacker=attacker)
+                attacks, replays = its.one("ASR_Q").records, its.one("ASR_D").records
                 for index in attacks.index[attacks["outcome"] == "success"]:
                     text, label = self.evaluation.data.rows[index]
                     assert label is not None
@@ -79,7 +82,7 @@ class Findings:
             for key, value in self.inputs.describe().items()
             if not key.startswith(("first", "notes", "warn"))
         }
-        made = self.records["none", "clean"].attrs
+        made = self.measures["none"]["accuracy"].records.attrs
         trials = [
             {"setting": asdict(trial.setting), "affordable": trial.affordable}
             | _as_json({"accuracy_change": trial.change, "asr_s": trial.fooled})
@@ -119,7 +122,7 @@ def as_text(cell: str) -> str:
     return _FORMULA.sub("'", cell)
 
 
-def _as_json(measures: dict[str, Estimate]) -> dict[str, Any]:
+def _as_json(measures: Mapping[str, Estimate]) -> dict[str, Any]:
     values: dict[str, Any] = {}
     for name, each in measures.items():
         values[name] = each.value if each.n else None

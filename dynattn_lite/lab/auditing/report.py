@@ -45,7 +45,7 @@ def render(findings: Findings) -> bytes:
         plot=base64.b64encode(_plot(findings)).decode(),
         examples=[(row, changes(row.original, row.adversarial)) for row in findings.examples(_EXAMPLES)],
         code=code_for(findings),
-        made=findings.records["none", "clean"].attrs,
+        made=findings.measures["none"]["accuracy"].records.attrs,
     )
     return page.encode(errors="replace")
 

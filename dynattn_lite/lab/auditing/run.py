@@ -2,14 +2,13 @@
 
 import importlib.util
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 from ..attacks import Recipe
 from ..data import lexicons
-from ..experiments.base import Experiment
 from ..runner import Lab
 from ..runner.estimate import duration, forecast
 from ..studies import calibration
@@ -82,7 +81,7 @@ def audit(
         raise ValueError("the output folder is inside the model's, and would change it: choose another --out")
     lexicons.file_of(recipe.lexicon)  # a missing one fails now, and not after calibration
     claim = folder.claimed(out, study.identity(), study.former_models(out))
-    with claim, closing(_LabWithoutForecasts(out, jobs=jobs, fresh=True)) as lab:
+    with claim, closing(Lab(out, jobs=jobs, fresh=True, foreseen=[study.evaluation.victim])) as lab:
         study.try_model()
         for note in study.notes:
             tell(note)
@@ -99,8 +98,3 @@ def save(findings: Findings, out: Path) -> dict[str, Any]:
     write(out / "report.html", report.render(findings))
     write(out / "summary.json", summary.encode())
     return dict(json.loads(summary))
-
-
-class _LabWithoutForecasts(Lab):
-    def _announce(self, experiments: Sequence[Experiment]) -> None:
-        """The audit has given one for all of its steps."""

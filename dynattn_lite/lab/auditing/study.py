@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from ...defences import DynamicAttention
-from ..analysis import checks
 from ..attacks import Recipe
 from ..data import DataError, Text
 from ..data.held import OwnData, shuffled
@@ -23,7 +22,7 @@ from ..support.keys import describe, digest
 from ..victims import Victim
 from ..victims.store import load_victim
 from . import suitability
-from .evaluation import Evaluation, defences_around, measures
+from .evaluation import ATTACKERS, Evaluation, defences_around, measures
 from .findings import Findings
 from .inputs import Inputs
 from .verdict import Verdict, judge
@@ -91,13 +90,13 @@ class Study:
 
     def typical_experiments(self) -> list[Experiment]:
         """Those of a run whose calibration stops halfway up each ladder, for a forecast."""
-        victim, seed = self.evaluation.victim, self.evaluation.seed
-        settings = [setting for ladder in calibration.LADDERS for setting in ladder[:3]]
-        plans = [calibration.trial_plan(victim, self.validation, setting, seed) for setting in settings]
-        wanted = [
-            each for plan in (*plans, self.evaluation.plan(defences_around(settings[0]))) for each in plan.values()
-        ]
-        return list({digest(each): each for one in wanted for each in (one, one.source) if each}.values())
+        test, recipe = self.evaluation.contest, self.evaluation.recipe
+        choosing, rungs = calibration.contest(test.victim, self.validation, test.seed), calibration.LADDERS[0]
+        wanted: list[Experiment] = [choosing.attack(calibration.ATTACK), *(choosing.predict((each,)) for each in rungs)]
+        for defence in defences_around(rungs[0]).values():
+            attacks = {test.attack(replace(recipe, **changes), defence) for changes in ATTACKERS.values()}
+            wanted += [test.predict(defence), *attacks]
+        return wanted
 
     def try_model(self) -> None:
         """Raise now, before anything is recorded, if the model cannot be loaded or defended."""
@@ -108,7 +107,7 @@ class Study:
     def run(self, lab: Lab) -> Findings:
         evaluation = self.evaluation
         tell("[1/3] Checking the model and the labels")
-        first = lab.run(evaluation.clean())
+        first = lab.run(evaluation.contest.predict())
         label_map: dict[str, int | str] = {**self.inputs.skipped, **self.inputs.file.label_map}
         if swapped := suitability.swapped_labels(first, label_map, len(self.inputs.classes)):
             tell(f"Warning: {swapped} If so, stop now.")
@@ -117,20 +116,19 @@ class Study:
         for warning in warnings:
             tell(f"Warning: {warning}")
         tell("[2/3] Calibrating")
-        chosen = calibration.search(lab.run, evaluation.victim, self.validation, self.max_drop, evaluation.seed)
+        chosen = calibration.search(lab, evaluation.victim, self.validation, self.max_drop, evaluation.seed)
         tell(f"[3/3] Attacking {evaluation.n} texts under each defence")
         defences = defences_around(chosen.best.setting)
-        plan = evaluation.plan(defences)
-        records = lab.run(plan)
-        found = {name: measures(records, name) for name in defences}
+        results = evaluation.run(lab, defences)
+        found = {name: measures(results, name) for name in defences}
         verdict = judge(found["none"], found["calibrated"], chosen, self.max_drop)
         if swapped:
             verdict = Verdict("check_labels", [swapped, "Until they are right, the figures below mean little."])
         if chosen.doubts:
             warnings.append(f"Calibration had too few texts to tell: {'; '.join(chosen.doubts)}.")
-        warnings += checks.problems(plan, records)
+        warnings += results.problems()
         return Findings(
-            self.inputs, evaluation, chosen, self.max_drop, defences, records, found, verdict, warnings, self.notes
+            self.inputs, evaluation, chosen, self.max_drop, defences, results, found, verdict, warnings, self.notes
         )
 
 

@@ -9,6 +9,7 @@ from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock
 
@@ -46,6 +47,29 @@ class Data:
         if not isinstance(self.full, bool):
             raise TypeError(f"full must be True or False, not {self.full!r}")
 
+    @staticmethod
+    def from_file(
+        source: str | Path, classes: Sequence[str] | None = None, *, max_words: int | None = None, **reading: Any
+    ) -> Data:
+        """All the distinct texts of your own file, or of a hub data set, in a fixed random order.
+
+        Each experiment matches the labels to its victim's classes. `part` gives splits that never overlap: five
+        eighths to train, one to validate and two to test. A victim that is trained on the file meets the last alone.
+
+        Args:
+            source: The file, in any format that an audit reads.
+            classes: The labels' names, in order. Default: those in the file.
+            max_words: Longer texts are cut.
+            reading: ``text_column``, ``label_column``, ``label_map`` and the rest, as for `audit`.
+        """
+        from .from_file import FileData
+
+        return replace(FileData.of(source, classes, reading), max_words=max_words)
+
+    @property
+    def title(self) -> str:
+        return self.name
+
     @property
     def classes(self) -> tuple[str, ...]:
         """The name of each label; empty for an unlabelled corpus."""
@@ -63,7 +87,7 @@ class Data:
     def texts(self, n: int | None = None) -> list[Text]:
         """The first n ``(text, label)`` pairs, or all of them."""
         if n is not None and n > (count := self.count()):
-            raise DataError(f"{n} texts were asked for, and the {self.split} split of {self.name} has {count}")
+            raise DataError(f"{n} texts were asked for, and the {self.split} split of {self.title} has {count}")
         return list(self.view()[:n])
 
     def view(self) -> Sequence[Text]:

@@ -77,6 +77,7 @@ class Experiment(Identified):
         for name, kind in (("victim", Victim), ("data", Data)):
             if not isinstance(getattr(self, name), kind):
                 raise TypeError(f"{name} must be a {kind.__name__}, not {getattr(self, name)!r}")
+        object.__setattr__(self, "data", self.victim.reading(self.data))
         if self.victim.task is None and not self.data.classes:
             raise ValueError(f"{self.data.name} has no labels, so it needs a victim with a task, such as T5")
         if Sampling() in self.defence and not isinstance(self.victim.hardening, Bottleneck):

@@ -12,7 +12,7 @@ from ...defences import Defence
 from ..attacks import Recipe
 from ..data import Data, lexicons
 from ..serving import Client, Service
-from ..serving.bleu import bleu
+from ..support.bleu import bleu
 from ..victims import Victim
 from .base import Case, Experiment, Record
 

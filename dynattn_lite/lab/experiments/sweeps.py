@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 from ...defences import DynamicAttention
 from ..serving import Service
-from ..serving.bleu import bleu
+from ..support.bleu import bleu
 from .base import Case, Record, truths_of
 from .queries import FollowUp
 

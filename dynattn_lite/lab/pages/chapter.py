@@ -7,7 +7,7 @@ import os
 import sys
 import warnings
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -17,10 +17,11 @@ import pandas as pd
 import transformers
 
 from ..analysis import checks, scorecard
+from ..analysis.results import Measured
 from ..data import DataError
 from ..experiments.base import Experiment
 from ..runner import estimate
-from ..runner.one_origin import MixedOriginsError, OneOriginLab, Origin
+from ..runner.one_origin import OneOriginLab, Origin
 from ..runner.understudy import Understudy
 from ..studies.profiles import Profile
 from ..support import notebook
@@ -31,30 +32,9 @@ from .display import say, sentences, table
 from .plots import use_style
 
 _WARNINGS_SHOWN = 3
+_USES = {"validation": "choose settings", "test": "are for testing", "train": "are for training"}
 # What a step that no rehearsal foresaw has found stale, for this kernel's next run of the same chapter and values.
 _found_stale: dict[str, set[Origin]] = defaultdict(set)
-
-
-class _ChapterLab(OneOriginLab):
-    """Keeps every sign that an evaluation was invalid, for the chapter to show beside its claims."""
-
-    problems: tuple[str, ...] = ()
-    foreseen: frozenset[Victim] = frozenset()
-    occasion = ""
-
-    def run(self, experiments: Any) -> Any:
-        try:
-            records = super().run(experiments)
-        except MixedOriginsError as error:
-            _found_stale[self.occasion] |= error.stale
-            raise
-        if isinstance(experiments, Mapping):
-            self.problems = tuple(dict.fromkeys([*self.problems, *checks.problems(experiments, records)]))
-        _note(records=self.read)
-        return records
-
-    def _announce(self, experiments: Sequence[Experiment]) -> None:
-        super()._announce([each for each in experiments if each.victim not in self.foreseen])
 
 
 class Chapter:
@@ -65,9 +45,10 @@ class Chapter:
     ) -> None:
         self.name, self.profile = name, Profile.named(profile)
         self._fresh = fresh or profile == "smoke"
-        self.lab: Any = _ChapterLab(
-            str(out or Path("runs", profile)), jobs=jobs, scheduler=scheduler, fresh=self._fresh
-        )
+        self.lab: Any = OneOriginLab(out or Path("runs", profile), jobs=jobs, scheduler=scheduler, fresh=self._fresh)
+        self.lab.listeners.append(self._check)
+        self._problems: dict[str, None] = {}
+        warnings.filterwarnings("ignore", category=checks.InvalidEvaluationWarning)  # `warn` shows them
         use_style()
         transformers.logging.disable_progress_bar()
         warnings.filterwarnings("ignore", "Support for Transformers <", FutureWarning)  # peft; TextAttack needs 4
@@ -75,9 +56,10 @@ class Chapter:
             say("*This is a smoke run. It uses a few sample sentences for every corpus, so its figures mean little.*")
 
     @classmethod
-    def start(cls, name: str, variables: dict[str, Any], **fixed: Any) -> Chapter:
+    def start(cls, name: str, variables: dict[str, Any], own_file: str | None = "test", **fixed: Any) -> Chapter:
         """Check the parameters among a notebook's `variables`, and say what the whole chapter will take.
 
+        A file named in ``data`` is there to ``test`` on or, with `own_file`, to ``train`` on whatever the model.
         `fixed` are arguments of `Chapter` that this notebook has no parameter for.
         """
         paths = {notebook.topic(path): path for path in notebook.chapters()}
@@ -94,14 +76,17 @@ class Chapter:
                 f"*This is a re-run, with another {', '.join(changed)}. Figures, tables and the sentences that give "
                 "their numbers follow it. The other prose describes the published run.*"
             )
+        for path in parameters.files_among(values) if own_file else ():
+            chapter.profile = chapter.profile.with_file(path, values.get("model"), trains=own_file == "train")
+            sentences(_about(chapter.profile.files[path]))
         cells = [cell.source for cell in notebook.tagged(source, "rehearsed")] if source else []
         chapter._prepare(cells, values, defaults)
         return chapter
 
     def _prepare(self, cells: Sequence[str], values: Mapping[str, Any], defaults: Mapping[str, Any]) -> None:
         lab, n, whole = self.lab, values.get("n"), self.profile
-        lab.occasion = repr((self.name, values))
-        lab.passed_over |= _found_stale[lab.occasion]
+        lab.stranded = _found_stale[repr((self.name, values))]
+        lab.passed_over |= lab.stranded
         understudy = partial(Understudy, lab.out, fresh=self._fresh, passed_over=lab.passed_over)
         # Settings are chosen on as many texts as ever if that takes no work, so that stored records still fit.
         sizes = [whole.sized(n, choosing_too=False), whole.sized(n)] if n else [whole]
@@ -119,15 +104,25 @@ class Chapter:
             _say_what_becomes_of(values["model"], plan.asked, is_usual=values["model"] == defaults["model"])
         if plan.missing:
             print(_forecast(plan, lab), file=sys.stderr)
-        lab.passed_over, lab.foreseen = plan.passed_over, frozenset(each.victim for each, _ in plan.missing.values())
+        lab.passed_over, lab.foreseen = plan.passed_over, {each.victim for each, _ in plan.missing.values()}
 
-    def describe(self, victim: Victim, records: pd.DataFrame) -> str:
-        """Which model answered, and on what."""
+    def _check(self, experiments: Mapping[Any, Experiment], records: Mapping[Any, pd.DataFrame]) -> None:
+        self._problems |= dict.fromkeys(checks.problems(experiments, records))
+        _note(records=self.lab.read)
+
+    def describe(self, source: Measured | Victim, records: pd.DataFrame | None = None) -> str:
+        """Which model answered, and on what: for an estimate of `compare`, or for a victim and its records."""
+        victim, records = (
+            (source.experiment.victim, source.records) if isinstance(source, Measured) else (source, records)
+        )
+        assert records is not None
         made_by, devices = records.attrs["made_by"], ", ".join(records.attrs["devices"])
         return f"`{Path(victim.model).name}` in {made_by['precision']} on {devices}"
 
     def score(self, claims: Sequence[scorecard.Claim], summary: pd.DataFrame | None = None) -> None:
         """Show the chapter's claims, folded under a `summary` if there is one, and keep them for the scorecard."""
+        if self.profile.files:  # the paper claims nothing about these texts
+            claims = [each._replace(papers_setting=False) for each in claims]
         _note(claims=scorecard.save(claims, self.lab.out / "claims" / f"{self.name}.csv"))
         rows = [(c.ref, c.claim, _theirs(c), c.ours, c.verdict) for c in claims]
         full = pd.DataFrame(rows, columns=["paper", "claim", "the paper's", "ours", "verdict"])
@@ -140,15 +135,15 @@ class Chapter:
 
     def warn(self) -> None:
         """Show every sign so far that an evaluation was invalid."""
-        if problems := self.lab.problems:
+        if problems := list(self._problems):
             say("**Read with care.**")
             sentences(problems[:_WARNINGS_SHOWN])
             if more := problems[_WARNINGS_SHOWN:]:
                 sentences(more, folded_under=f"{len(more)} more")
 
 
-def _forecast(plan: Understudy, lab: _ChapterLab) -> str:
-    seconds = estimate.seconds(plan.missing.values(), plan.untrained, lab._jobs)
+def _forecast(plan: Understudy, lab: OneOriginLab) -> str:
+    seconds = estimate.seconds(plan.missing.values(), plan.untrained, lab.jobs)
     trained = sum(victim.data is not None for victim in plan.untrained)
     steps = f"train {_counted(trained, 'victim')} and " if trained else ""
     stale = sorted({name.split()[1].rsplit("-", 1)[0] for name, _ in plan.passed_over})
@@ -160,6 +155,12 @@ def _forecast(plan: Understudy, lab: _ChapterLab) -> str:
         f"This chapter must {steps}measure {_counted(len(plan.missing), 'experiment')}, which takes very roughly "
         f"{estimate.duration(seconds)} on this machine. It resumes if it is stopped." + (anew if stale else "")
     )
+
+
+def _about(file: Any) -> list[str]:
+    sizes = ", ".join(f"{file.part(split).count():,} {use}" for split, use in _USES.items())
+    split = "None trains the model, so those are tested too." if file.split == "all" else ""
+    return [f"Of the texts in {file.title}, {sizes}. {split}".strip(), *file.notes]
 
 
 def _counted(number: int, noun: str) -> str:
@@ -193,23 +194,3 @@ def _theirs(claim: scorecard.Claim) -> str:
     if side := {scorecard.RISES: "above", scorecard.FALLS: "below"}.get(claim.paper):
         return f"{side} {replace(claim.ours, value=claim.null, n=1).short if claim.null else 0}"
     return replace(claim.ours, value=claim.paper, n=1).short
-
-
-def names(value: str | Iterable[str]) -> list[str]:
-    """A list parameter, which the command line gives as words with commas between."""
-    found = [name.strip().lower() for name in (value.split(",") if isinstance(value, str) else value) if name.strip()]
-    if not found:
-        raise ValueError("a list parameter needs at least one name")
-    return found
-
-
-def numbers(value: str | float | Iterable[float], default: Sequence[float] = ()) -> list[float]:
-    """A list of numbers, given as one number, as a list, or with commas between. Empty, it is the default."""
-    given = value.split(",") if isinstance(value, str) else value if isinstance(value, Iterable) else [value]
-    try:
-        found = [float(each) for each in given if str(each).strip()] or list(map(float, default))
-    except (TypeError, ValueError):
-        found = []
-    if not found:
-        raise ValueError(f"a list of numbers needs at least one, with commas between them, not {value!r}")
-    return list(dict.fromkeys(found))

@@ -1,7 +1,5 @@
-"""A sweep's records as measures per setting, and as heat maps."""
+"""A sweep as heat maps."""
 
-import operator
-from collections.abc import Sequence
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -11,79 +9,31 @@ import seaborn as sns
 from matplotlib.patches import Rectangle
 
 from ...defences import DynamicAttention
-from .. import metrics
-from ..experiments.sweeps import Sweep
-from ..metrics import Estimate
-
-Setting = DynamicAttention | None  # None is the undefended model
+from ..analysis.grids import Grid
 
 
-class Grid:
-    """Each text's scores under each setting: accuracy for a classifier, and BLEU for a generator."""
+def heatmaps(grid: Grid, marked: DynamicAttention) -> None:
+    """Ranges of m down and β across, for each measure. `marked` is boxed."""
 
-    def __init__(self, sweep: Sweep, records: pd.DataFrame) -> None:
-        self.settings, self.generates = sweep.settings, sweep.victim.task is not None
-        self._column = {setting: place for place, setting in enumerate((None, *self.settings))}
-        blank = [np.nan] * len(self._column)
-        self._scores = {
-            name: pd.DataFrame(
-                [row if isinstance(row, list) else blank for row in records.get(name, [None] * len(records))],
-                index=records["text"],
-            )
-            for name in ("adversarial", "clean")
-        }
-
-    def at(self, setting: Setting) -> dict[str, Estimate]:
-        """The score on adversarial texts, the score on clean ones, and their sum M."""
-        return self._measures({name: scores[self._column[setting]] for name, scores in self._scores.items()})
-
-    def best(self, among: Sequence[DynamicAttention] = (), texts: slice = slice(None)) -> DynamicAttention:
-        """The setting with the highest M."""
-        total = sum(scores.iloc[texts].mean().fillna(0) for scores in self._scores.values())
-        return max(among or self.settings, key=lambda setting: total[self._column[setting]])  # type: ignore[index]
-
-    def held_out(self, among: Sequence[DynamicAttention] = ()) -> dict[str, Estimate]:
-        """What choosing by M is worth: each half of the texts is scored at the other half's best setting."""
-        columns = [self._column[self.best(among, slice(other, None, 2))] for other in (1, 0)]
-        is_even = np.arange(len(self._scores["clean"])) % 2 == 0
-        return self._measures({name: s[columns[0]].where(is_even, s[columns[1]]) for name, s in self._scores.items()})
-
-    def shortfall(self, setting: DynamicAttention) -> Estimate:
-        """A setting's M, less the held-out M of the best range at the same β."""
-        ours, best = self.at(setting), self.held_out([each for each in self.settings if each.beta == setting.beta])
-        parts = [each[name] for each in (ours, best) for name in self._scores]
-        return metrics.cautious(metrics.joint(lambda a, b, c, d: a + b - c - d, *parts), min(p.n for p in parts))
-
-    def draw(self, marked: DynamicAttention) -> None:
-        """Ranges of m down and β across, for each measure. `marked` is boxed."""
-        rows = list(dict.fromkeys(map(self._range, self.settings)))
-        betas = sorted({setting.beta for setting in self.settings})
-        means = {name: scores.mean() for name, scores in self._scores.items()}
-        word = "BLEU" if self.generates else "accuracy"
-        panels = {f"{name} {word}": values for name, values in means.items()}
-        panels["their sum, M"] = means["adversarial"] + means["clean"]
-        _, axes = plt.subplots(1, 3, figsize=(8, 1.1 + 0.26 * len(rows)), sharey=True)
-        for ax, (title, values) in zip(axes, panels.items(), strict=True):
-            cells = pd.DataFrame(np.nan, index=rows, columns=betas)
-            for setting in self.settings:
-                cells.loc[self._range(setting), setting.beta] = values[self._column[setting]]
-            limits: dict[str, Any] = {} if cells.notna().any(axis=None) else {"vmin": 0, "vmax": 1}
-            sns.heatmap(
-                cells, annot=True, fmt=".2f", annot_kws={"size": 8}, cmap="cividis", cbar=False, ax=ax, **limits
-            )
-            ax.set(title=f"{title}\n(undefended: {values[0]:.2f})", xlabel="β", ylabel="")
-            ax.set_xticklabels([f"{beta:g}" for beta in betas])
-            ax.tick_params(length=0)
-            if marked in self.settings:
-                corner = (betas.index(marked.beta), rows.index(self._range(marked)))
-                ax.add_patch(Rectangle(corner, 1, 1, fill=False, edgecolor="#D55E00", linewidth=2.5, clip_on=False))
-        axes[0].set_ylabel("$m_a$; range of $m_b$" if self.generates else "range of m")
-        axes[0].tick_params(axis="y", rotation=0)
-
-    def _range(self, setting: DynamicAttention) -> str:
+    def range_of(setting: DynamicAttention) -> str:
         low, high = setting.m
-        return (f"{setting.keep:.0%}; " if self.generates else "") + f"{100 * low:.0f}–{high:.0%}"
+        return (f"{setting.keep:.0%}; " if grid.generates else "") + f"{100 * low:.0f}–{high:.0%}"
 
-    def _measures(self, per_text: dict[str, pd.Series]) -> dict[str, Estimate]:
-        found = {name: (metrics.mean if self.generates else metrics.share)(each) for name, each in per_text.items()}
-        return found | {"M": metrics.joint(operator.add, *found.values())}
+    rows, betas = list(dict.fromkeys(map(range_of, grid.settings))), sorted({each.beta for each in grid.settings})
+    word = "BLEU" if grid.generates else "accuracy"
+    titles = {"adversarial": f"adversarial {word}", "clean": f"clean {word}", "M": "their sum, M"}
+    _, axes = plt.subplots(1, 3, figsize=(8, 1.1 + 0.26 * len(rows)), sharey=True)
+    for ax, (measure, title) in zip(axes, titles.items(), strict=True):
+        cells = pd.DataFrame(np.nan, index=rows, columns=betas)
+        for setting in grid.settings:
+            cells.loc[range_of(setting), setting.beta] = grid.means(setting)[measure]
+        limits: dict[str, Any] = {} if cells.notna().any(axis=None) else {"vmin": 0, "vmax": 1}
+        sns.heatmap(cells, annot=True, fmt=".2f", annot_kws={"size": 8}, cmap="cividis", cbar=False, ax=ax, **limits)
+        ax.set(title=f"{title}\n(undefended: {grid.means(None)[measure]:.2f})", xlabel="β", ylabel="")
+        ax.set_xticklabels([f"{beta:g}" for beta in betas])
+        ax.tick_params(length=0)
+        if marked in grid.settings:
+            corner = (betas.index(marked.beta), rows.index(range_of(marked)))
+            ax.add_patch(Rectangle(corner, 1, 1, fill=False, edgecolor="#D55E00", linewidth=2.5, clip_on=False))
+    axes[0].set_ylabel("$m_a$; range of $m_b$" if grid.generates else "range of m")
+    axes[0].tick_params(axis="y", rotation=0)

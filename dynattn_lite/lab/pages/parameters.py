@@ -1,9 +1,11 @@
 """A running chapter's parameters, checked where papermill checks nothing."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
+from ..data.sources import SOURCES
 from ..support.validation import check_name
 
 _TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
@@ -32,3 +34,34 @@ def _truth(name: str, value: Any) -> bool:
     if (truth := _TRUTHS.get(str(value).lower())) is None:
         raise ValueError(f"{name} must be true or false, not {value!r}")
     return truth
+
+
+def files_among(values: Mapping[str, Any]) -> list[str]:
+    """The paths in the parameters that name corpora."""
+    return [name for key in ("data", "trained_on") if values.get(key) for name in names(values[key]) if _is_path(name)]
+
+
+def _is_path(name: str) -> bool:
+    return bool(re.search(r"[./\\]", name)) or (name.lower() not in SOURCES and Path(name).is_file())
+
+
+def names(value: str | Iterable[str]) -> list[str]:
+    """A list parameter, which the command line gives as words with commas between. A path stays as it is."""
+    if isinstance(value, str):
+        value = [value] if Path(value).expanduser().is_file() else value.split(",")
+    found = [name if _is_path(name) else name.lower() for name in map(str.strip, value) if name]
+    if not found:
+        raise ValueError("a list parameter needs at least one name")
+    return found
+
+
+def numbers(value: str | float | Iterable[float], default: Sequence[float] = ()) -> list[float]:
+    """A list of numbers, given as one number, as a list, or with commas between. Empty, it is the default."""
+    given = value.split(",") if isinstance(value, str) else value if isinstance(value, Iterable) else [value]
+    try:
+        found = [float(each) for each in given if str(each).strip()] or list(map(float, default))
+    except (TypeError, ValueError):
+        found = []
+    if not found:
+        raise ValueError(f"a list of numbers needs at least one, with commas between them, not {value!r}")
+    return list(dict.fromkeys(found))

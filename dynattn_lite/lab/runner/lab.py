@@ -1,7 +1,7 @@
 """The entry point: experiments in, tables of records out."""
 
 import weakref
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar, overload
 
@@ -17,6 +17,7 @@ from ..serving.service import GPU_TEXTS_AT_ONCE
 from ..support import hardware, paths
 from ..support.keys import current, digest, parts
 from ..support.validation import check_count, check_name
+from ..victims import Victim
 from ..victims.store import weights
 from . import lineage
 from .estimate import announce, words_read
@@ -39,6 +40,7 @@ class Lab:
         scheduler: The address of a Dask scheduler to use instead.
         fresh: Ignore the book's published records. Those under `out` still count, so a fresh run resumes.
         precision: ``float32``, ``bfloat16``, ``float16``, or ``auto`` to choose from the hardware.
+        foreseen: Victims whose work needs no estimate of its time, because you have given one.
     """
 
     def __init__(
@@ -49,12 +51,14 @@ class Lab:
         scheduler: str | None = None,
         fresh: bool = False,
         precision: str = "auto",
+        foreseen: Iterable[Victim] = (),
     ) -> None:
         check_count("jobs", jobs, least=0)
         check_name("precision", precision, ("auto", *hardware.PRECISIONS))
         self.out, self.precision = Path(out).expanduser().resolve(), precision
-        self._jobs, self._scheduler = jobs or hardware.default_jobs(), scheduler
+        self.jobs, self._scheduler = jobs or hardware.default_jobs(), scheduler
         self._folders = [self.out / "records", *([] if fresh else [paths.bundled("data", "results")])]
+        self.foreseen = set(foreseen)
         self._pool: Pool | None = None
 
     @overload
@@ -117,16 +121,13 @@ class Lab:
     def _compute(self, families: Sequence[Sequence[Experiment]]) -> dict[str, Log]:
         everything = [experiment for family in families for experiment in family]
         check_resources(everything)
-        self._announce(everything)
+        announce([each for each in everything if each.victim not in self.foreseen], self.jobs)
         logs: dict[str, Log] = {}
         for family in families:
             logs |= self._resume(family)
             for stage in ([e for e in family if not e.source], [e for e in family if e.source]):
                 self._measure(sorted(stage, key=lambda each: digest(each.victim)), logs)
         return logs
-
-    def _announce(self, experiments: Sequence[Experiment]) -> None:
-        announce(experiments, self._jobs)
 
     def _resume(self, family: Sequence[Experiment]) -> dict[str, Log]:
         """The logs, maybe empty, that this machine's weights can add to."""
@@ -190,7 +191,7 @@ class Lab:
             if self._scheduler:
                 self._pool = Cluster(self._scheduler)
             else:
-                self._pool = Processes(self._jobs) if self._jobs > 1 else Pool()
+                self._pool = Processes(self.jobs) if self.jobs > 1 else Pool()
             weakref.finalize(self, self._pool.close)
         return self._pool
 

@@ -1,6 +1,6 @@
 """A lab for a study of many steps, in which later experiments depend on the results of earlier ones."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from ..experiments.base import Experiment
@@ -26,14 +26,24 @@ class OneOriginLab(Lab):
 
     Attributes:
         passed_over: Stored records of these origins count only if this machine makes the same again.
+        stranded: The origins that `MixedOriginsError` has named.
         read: For each file of records that was read, how many texts.
+        listeners: Each is told the experiments and the records of every call.
     """
 
     def __init__(self, *args: Any, passed_over: Iterable[Origin] = (), **options: Any) -> None:
         super().__init__(*args, **options)
         self.passed_over = set(passed_over)
+        self.stranded: set[Origin] = set()
         self.read: dict[str, int] = {}
+        self.listeners: list[Callable[[Any, Any], None]] = []
         self._origins: dict[str, str] = {}
+
+    def _run(self, experiments: Any) -> Any:
+        records = super()._run(experiments)
+        for listener in self.listeners:
+            listener(experiments, records)
+        return records
 
     def _complete(self, experiment: Experiment) -> list[Log]:
         logs = super()._complete(experiment)
@@ -57,6 +67,7 @@ class OneOriginLab(Lab):
     def _settle(self, origins: Iterable[Origin]) -> None:
         origins = [(name, value) for name, value in origins if name != "precision"]
         if stale := self._stale(origins):
+            self.stranded |= stale
             raise MixedOriginsError(stale)
         self._origins.update(origins)
 

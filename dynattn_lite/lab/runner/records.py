@@ -5,10 +5,12 @@ text's result and names its run. Files only grow, by whole lines and under a loc
 no more than cut off the last line, which is then passed over and measured again.
 """
 
+import fnmatch
 import json
 import os
 import secrets
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
@@ -18,6 +20,7 @@ from filelock import FileLock
 
 from ..experiments.base import Experiment, Record
 from ..support.keys import describe, digest
+from . import packs
 from .former_records import former_files
 
 FORMAT = 1
@@ -48,10 +51,14 @@ def read_logs(experiment: Experiment, folders: Sequence[Path]) -> list[Log]:
     """Every log of an experiment: those of earlier folders first, and then the newest first."""
     logs: dict[str, Log] = {}
     order: dict[str, tuple[int, str]] = {}
+    pattern = f"*-{digest(experiment)}-*.jsonl"
     for rank, folder in enumerate(folders):
         former = {each.path: each.made_by for each in former_files(experiment, folder)}
-        for path in [*sorted(folder.glob(f"*/*-{digest(experiment)}-*.jsonl")), *former]:
-            for line in read_lines(path):
+        files = {path: read_lines(path) for path in [*sorted(folder.glob(f"*/{pattern}")), *former]}
+        pack = packs.read(folder, experiment.victim.name)
+        files |= {folder / name: parse(pack[name], name) for name in fnmatch.filter(pack, pattern)}
+        for path, lines in files.items():
+            for line in lines:
                 if "made_by" in line:
                     log = Log(former.get(path, line["made_by"]), path.relative_to(folder).as_posix())
                     logs.setdefault(path.name, log).runs.append(line)
@@ -61,21 +68,26 @@ def read_logs(experiment: Experiment, folders: Sequence[Path]) -> list[Log]:
     return [logs[name] for name in sorted(logs, key=order.__getitem__, reverse=True)]
 
 
-def read_lines(path: Path) -> Iterator[dict[str, Any]]:
-    with path.open("rb") as stream:
-        for raw in stream:
-            try:
-                line = json.loads(raw)
-            except ValueError:
-                continue
-            if not isinstance(line, dict) or not isinstance(line.get("format"), int):
-                continue
-            if line["format"] > FORMAT:
-                raise RecordError(
-                    f"{path.name} holds records of format {line['format']}, and this version of dynattn-lite "
-                    f"reads up to format {FORMAT}: upgrade it, or use another output folder"
-                )
-            yield line
+def read_lines(path: Path) -> list[dict[str, Any]]:
+    return parse(path.read_bytes(), path.name)
+
+
+def parse(content: bytes, name: str) -> list[dict[str, Any]]:
+    lines = []
+    for raw in content.splitlines():
+        with suppress(ValueError):  # cut off by a crash
+            if isinstance(line := json.loads(raw), dict) and isinstance(line.get("format"), int):
+                lines.append(line)
+    if (newest := max((line["format"] for line in lines), default=0)) > FORMAT:
+        raise RecordError(
+            f"{name} holds records of format {newest}, and this version of dynattn-lite "
+            f"reads up to format {FORMAT}: upgrade it, or use another output folder"
+        )
+    return lines
+
+
+def encode(lines: Sequence[Mapping[str, Any]]) -> bytes:
+    return "".join(json.dumps(line, separators=(",", ":")) + "\n" for line in lines).encode()
 
 
 class Writer:
@@ -101,7 +113,7 @@ class Writer:
 
 
 def append(path: Path, lines: Sequence[Mapping[str, Any]]) -> None:
-    data = "".join(json.dumps(line, separators=(",", ":")) + "\n" for line in lines).encode()
+    data = encode(lines)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(path.parent / ".lock"), path.open("a+b") as stream:

@@ -1,1 +1,36 @@
-"""Profiles, the comparison of defences, and the choice of settings."""
+"""The paper's settings, figures and claims, and how ours are chosen and judged."""
+
+from ..analysis import backdoors, targets, triggers
+from ..analysis.choice import MAX_DROP, is_affordable
+from ..analysis.grids import Grid
+from ..analysis.paper import paper_rows, paper_table, with_larger
+from ..analysis.scorecard import FALLS, RISES, Claim, tested_at, verdicts
+from ..analysis.threat_claims import query_claims, threat_claims
+from ..contest import PAPER_DRAWS, chosen
+from .settings import GENERATION_SETTING, GRID, choose_setting, paper_defences, paper_setting
+
+__all__ = [
+    "FALLS",
+    "GENERATION_SETTING",
+    "GRID",
+    "MAX_DROP",
+    "PAPER_DRAWS",
+    "RISES",
+    "Claim",
+    "Grid",
+    "backdoors",
+    "choose_setting",
+    "chosen",
+    "is_affordable",
+    "paper_defences",
+    "paper_rows",
+    "paper_setting",
+    "paper_table",
+    "query_claims",
+    "targets",
+    "tested_at",
+    "threat_claims",
+    "triggers",
+    "verdicts",
+    "with_larger",
+]

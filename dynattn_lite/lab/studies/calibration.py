@@ -2,28 +2,27 @@
 
 import math
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from itertools import takewhile
 from numbers import Real
-from typing import Any, Literal, NamedTuple, overload
+from typing import Any, NamedTuple
 
 import pandas as pd
 
 from ...api import defend
 from ...defences import DynamicAttention, KnownWords
 from ...defences.words import words_in
-from .. import metrics
+from ..analysis.choice import best_of
 from ..attacks import Recipe
+from ..contest import Contest, Runner
 from ..data import Text
 from ..data.held import OwnData, shuffled
-from ..experiments.base import Experiment
-from ..experiments.queries import Attack, Predict, Replay
 from ..metrics import Estimate
 from ..support.validation import check_count
-from ..variants import is_random
 from ..victims import Victim
 from .informed import Informed
+from .settings import CHOOSING_DRAWS
 
 # Each ladder runs from gentle to harsh, and is left at its first rung that costs too much. Trying
 # every rung would take longer, and would let a harsh one through on luck.
@@ -39,7 +38,6 @@ LEAST_SUCCESSES = 10
 
 Single = DynamicAttention | KnownWords
 Setting = Single | tuple[Single, ...]
-Run = Callable[[Mapping[Any, Experiment]], Mapping[Any, pd.DataFrame]]
 
 
 class TooFewTextsWarning(UserWarning):
@@ -61,41 +59,6 @@ class Calibration(NamedTuple):
     doubts: list[str]
 
 
-@overload
-def calibrate(
-    model: Any,
-    tokenizer: Any,
-    texts: Iterable[str],
-    labels: Iterable[Any],
-    max_drop: float = ...,
-    *,
-    seed: int = ...,
-    combine: Literal[False] = ...,
-) -> DynamicAttention: ...
-@overload
-def calibrate(
-    model: Any,
-    tokenizer: Any,
-    texts: Iterable[str],
-    labels: Iterable[Any],
-    max_drop: float = ...,
-    *,
-    seed: int = ...,
-    training_texts: Iterable[str] | None,
-    combine: Literal[False] = ...,
-) -> DynamicAttention | KnownWords: ...
-@overload
-def calibrate(
-    model: Any,
-    tokenizer: Any,
-    texts: Iterable[str],
-    labels: Iterable[Any],
-    max_drop: float = ...,
-    *,
-    seed: int = ...,
-    training_texts: Iterable[str],
-    combine: Literal[True],
-) -> tuple[DynamicAttention | KnownWords, ...]: ...
 def calibrate(
     model: Any,
     tokenizer: Any,
@@ -106,7 +69,7 @@ def calibrate(
     seed: int = 0,
     training_texts: Iterable[str] | None = None,
     combine: bool = False,
-) -> DynamicAttention | KnownWords | tuple[DynamicAttention | KnownWords, ...]:
+) -> Any:
     """The strongest defence found that costs at most `max_drop` of clean accuracy on these texts.
 
     Each candidate also meets an attacker who knows it, and must do as well against that one as no defence does.
@@ -164,7 +127,7 @@ def _choose(
     """The attacker who knows the defence has the first say. ASR_S decides among those that it cannot tell apart."""
 
     def climb(ladders: Sequence[Sequence[Setting]]) -> list[Trial]:
-        return search(attacker.run, Victim("in memory"), data, max_drop, seed, ladders).trials
+        return search(attacker, Victim("in memory"), data, max_drop, seed, ladders).trials
 
     def holds(setting: Setting, leader: tuple[Single, ...] = ()) -> bool:
         if attacker.gain(_parts(setting), over=leader, quick=True).high < 0:
@@ -174,8 +137,11 @@ def _choose(
 
     # A list that can be turned against the model is no safer when it is harsher, or has attention beside it.
     lists = list(takewhile(holds, lists))
-    pairs = [[(known, attention) for attention in BESIDE_A_LIST] for known in lists[:PAIRED_LISTS] if combine]
-    affordable = [trial for trial in climb([*LADDERS, *filter(None, [lists]), *pairs]) if trial.affordable]
+    affordable = [trial for trial in climb([*LADDERS, *filter(None, [lists])]) if trial.affordable]
+    # A pair is the next rung after its list alone.
+    paired = [known for known in lists[:PAIRED_LISTS] if combine and known in [each.setting for each in affordable]]
+    if pairs := [[(known, attention) for attention in BESIDE_A_LIST] for known in paired]:
+        affordable += [trial for trial in climb(pairs) if trial.affordable and isinstance(trial.setting, tuple)]
     # With no adversarial text at all, nothing speaks for any but the gentlest.
     blind = not any(each.fooled.n for each in affordable)
     ranked = affordable[:1] if blind else sorted(affordable, key=lambda each: each.fooled.value)
@@ -201,41 +167,26 @@ def _choose(
 
 
 def search(
-    run: Run, victim: Victim, data: OwnData, max_drop: float, seed: int, ladders: Sequence[Sequence[Setting]] = LADDERS
+    lab: Runner, victim: Victim, data: OwnData, max_drop: float, seed: int, ladders: Sequence[Sequence[Any]] = LADDERS
 ) -> Calibration:
     """Of the affordable settings, the one that texts made against the undefended model fool least."""
-    baseline = metrics.accuracy(run({0: Predict(victim, data, n=len(data.rows), seed=seed)})[0])
 
-    def attempt(setting: Setting) -> Trial:
-        records = run(trial_plan(victim, data, setting, seed))
-        change = metrics.accuracy(records["clean"]) - baseline
-        fooled = metrics.transfer_success(records["adversarial"])
-        return Trial(setting, change, fooled, change.value >= -max_drop - 1e-9)
+    def climb(some: Sequence[Sequence[Any]]) -> pd.DataFrame:
+        candidates = {place: list(map(_parts, ladder)) for place, ladder in enumerate(some)}
+        return contest(victim, data, seed).try_out(lab, ATTACK, candidates, max_drop=max_drop, ladders=True)
 
-    trials: list[Trial] = []
-    for ladder in ladders:
-        if isinstance(ladder[0], tuple) and ladder[0][0] not in [each.setting for each in trials if each.affordable]:
-            continue  # a pair is the next rung after its first defence alone
-        for setting in ladder:
-            trials.append(attempt(setting))
-            if not trials[-1].affordable:
-                break
-    if not any(trial.affordable for trial in trials):
-        trials.append(attempt(LAST_RESORT))
-    affordable = [trial for trial in trials if trial.affordable]
-    # With no adversarial text at all, the gentlest setting comes first and wins.
-    best = min(affordable, key=lambda trial: trial.fooled.value if trial.fooled.n else 0, default=trials[-1])
+    tried = climb(ladders)
+    if not tried["affordable"].any():
+        tried = pd.concat([tried, climb([[LAST_RESORT]])])
+    rows = tried[["setting", "change in ACC", "ASR_S", "affordable"]].itertuples(index=False)
+    trials = [Trial(setting if setting[1:] else setting[0], *rest) for setting, *rest in rows]
+    best = trials[best_of(tried) if tried["affordable"].any() else -1]
     return Calibration(best, trials, _doubts(best, max_drop))
 
 
-def trial_plan(victim: Victim, data: OwnData, setting: Setting, seed: int) -> dict[str, Experiment]:
-    attack = Attack(victim, data.shortened(ATTACKED_WORDS), ATTACK, n=min(ATTACKED_TEXTS, len(data.rows)), seed=seed)
-    defences = _parts(setting)
-    clean, adversarial = (2, 4) if is_random(defences) else (1, 1)
-    return {
-        "clean": Predict(victim, data, defences, n=len(data.rows), draws=clean, seed=seed),
-        "adversarial": Replay(attack, defences, draws=adversarial, successes_only=True),
-    }
+def contest(victim: Victim, data: OwnData, seed: int) -> Contest:
+    sizes = min(ATTACKED_TEXTS, len(data.rows)), len(data.rows)
+    return Contest(victim, data, *sizes, seed, CHOOSING_DRAWS, attacked=data.shortened(ATTACKED_WORDS))
 
 
 def check_max_drop(max_drop: Any) -> None:

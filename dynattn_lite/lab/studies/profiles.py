@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from ...defences import DynamicAttention
 from ..attacks import Recipe
-from ..data import Data
+from ..data import Data, DataError
 from ..support.validation import check_count, check_name
 from ..variants import HideRare
 from ..victims import Victim
-from ..victims.classifiers import check_fits, fits, is_classifier
+from ..victims.classifiers import check_fits, fits, is_classifier, labels_of
 from ..victims.hardening import A2T, AdversarialTraining, Bottleneck, Practice
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
@@ -25,6 +25,7 @@ _LARGER_MODELS = (1, 3e-5)
 _GPT = (1, 1e-4)
 _CLEAN_PER_ATTACKED = 4
 _LEAST_VALIDATION = 5  # a fifth of them is attacked
+_LEAST_TEST = 16
 # What T5 reads before each text, and the corpus of those texts.
 TASKS = {
     "french": ("translate English to French: ", "ted"),
@@ -81,6 +82,7 @@ class Profile:
         second_opinion: The larger BERT that the proofreader is carried over to.
         largest: The paper's own BERT.
         full_corpora: Read whole corpora from the hub, and not the book's samples.
+        files: The test texts of each file that `with_file` added.
     """
 
     name: str
@@ -108,6 +110,7 @@ class Profile:
     second_opinion: str = "google-bert/bert-base-uncased"
     largest: str = "google-bert/bert-large-cased"
     full_corpora: bool = False
+    files: Mapping[str, Data] = field(default_factory=dict)
 
     @staticmethod
     def named(name: str) -> Profile:
@@ -133,8 +136,36 @@ class Profile:
             harder=harder._replace(texts=min(harder.texts, n)),
         )
 
+    def with_file(self, path: str, model: str | None = None, trains: bool = False) -> Profile:
+        """The profile for a run on a file of your own, which `data` then knows by its path. No size outgrows it.
+
+        A `model` that comes trained is tested on all but the validation texts, unless the run `trains` on the file.
+        """
+        classes = labels_of(str(model)) if self.comes_trained(model) else None
+        whole = Data.from_file(path, classes, max_words=self.max_words)
+        test, choosing = whole if classes and not trains else whole.part("test"), whole.part("validation").count()
+        most = test.count() - choosing * (test is whole)
+        if choosing < _LEAST_VALIDATION or most < _LEAST_TEST:
+            raise DataError(
+                f"{whole.title} has {whole.count()} distinct texts, too few to split: a chapter needs about 100"
+            )
+        return replace(
+            self,
+            files={**self.files, path: test},
+            attacked={name: min(texts, most) for name, texts in self.attacked.items()},
+            clean=min(self.clean, most),
+            validation=min(self.validation, choosing),
+            sweep=self.sweep._replace(texts=min(self.sweep.texts, choosing)),
+            noise=self.noise._replace(texts=min(self.noise.texts, most)),
+            harder=self.harder._replace(
+                texts=min(self.harder.texts, choosing, most), clean=min(self.harder.clean, most)
+            ),
+        )
+
     def data(self, name: str, split: str = "test") -> Data:
         """A corpus at this scale."""
+        if name in self.files:
+            return self.files[name] if split == "test" else self.files[name].part(split)
         Data(name)  # a misspelt name must fail at every scale
         return Data(self.corpus or name, split, self.max_words, self.full_corpora)
 
@@ -142,7 +173,7 @@ class Profile:
         """How many of a corpus's texts to attack."""
         return self.attacked.get(name, self.attacked["amazon"])
 
-    def tunings(self, data: str, model: str | None = None, setting: Iterable[float | None] = ()) -> tuple[str, ...]:
+    def kinds(self, data: str, model: str | None = None, setting: Iterable[float | None] = ()) -> tuple[str, ...]:
         """The victims to compare unless others are named. `setting` is as for `paper_setting`.
 
         The paper has several on Amazon alone. A model of your own may not take a prefix, and a bound
@@ -151,13 +182,13 @@ class Profile:
         as_published = data == "amazon" and not model and all(each is None for each in setting)
         return self.amazon_tunings if as_published else ("fine",)
 
-    def spared(self, tuning: str, lead: str) -> set[str]:
-        """The defences of a victim that meet transferred texts alone, because query attacks are dear.
+    def spared(self, kind: str, lead: str) -> dict[str, tuple[()]]:
+        """For `compare`'s `queried`: the defences of a victim that meet transferred texts alone, to save time.
 
         The comparison's first victim, `lead`, is spared none.
         """
-        tuned = set() if tuning in ("fine", "larger") else {"tuned"}
-        return set() if tuning == lead else tuned | {name for each, name in self.unqueried if each == tuning}
+        spared = ["tuned"] * (kind not in ("fine", "larger")) + [name for each, name in self.unqueried if each == kind]
+        return {} if kind == lead else dict.fromkeys(spared, ())
 
     def victim(self, data: str, tuning: str = "fine", model: str | None = None, seed: int = 0) -> Victim:
         """A classifier for a corpus: `model` as it is, if it is a classifier already, and otherwise `trained`."""

@@ -4,12 +4,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..data import Data
+from ..data.from_file import FileData
 from ..data.lexicons import LEXICONS
 from ..data.training_texts import TrainingTexts
 from ..serving.versions import content_of
 from ..support.keys import Identified
 from ..support.validation import check_count, check_name
 from .backdoors import POR, BadNets
+from .classifiers import labels_of
 from .hardening import AdversarialTraining, Bottleneck, Practice
 
 TUNINGS = ("fine", "prefix", "prompt", "head")
@@ -95,6 +97,12 @@ class Victim(Identified):
         """Everything that training reads."""
         general = (self.backdoor.corpus,) if isinstance(self.backdoor, POR) else ()
         return (self.data, *general) if self.data else ()
+
+    def reading(self, data: Data) -> Data:
+        """The texts as this victim is to meet them: a file's labels are matched to its classes."""
+        if not isinstance(data, FileData) or self.task is not None:
+            return data
+        return data.read_by(self.data.classes if self.data else labels_of(self.model), self.data)
 
     def training_texts(self) -> TrainingTexts | None:
         """None for a model that is used as published."""

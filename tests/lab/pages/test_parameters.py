@@ -64,7 +64,7 @@ LEFT_OUT = {"tunings": '"tuning": "fine"', "victims": '"tuning": "fine"', "tasks
 RUNNING = {
     "profile": ("paper", lambda chapter: chapter.profile.name),
     "out": ("/elsewhere", lambda chapter: str(chapter.lab.out)),
-    "jobs": (7, lambda chapter: chapter.lab._jobs),
+    "jobs": (7, lambda chapter: chapter.lab.jobs),
     "scheduler": ("never-dialled", lambda chapter: chapter.lab._scheduler),
     "fresh": (True, lambda chapter: len(chapter.lab._folders) == 1),
 }

@@ -5,7 +5,7 @@ from typing import Any
 from textattack.goal_functions import TextToTextGoalFunction, UntargetedClassification
 from torch import Tensor
 
-from ...serving.bleu import bleu
+from ...support.bleu import bleu
 
 _WHOLE_LIST = 2**20  # the service sorts and batches
 

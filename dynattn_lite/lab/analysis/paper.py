@@ -1,0 +1,22 @@
+"""The paper's own figures."""
+
+import pandas as pd
+
+from ..support import paths
+
+
+def paper_table(name: str) -> pd.DataFrame:
+    """One of the paper's tables, such as ``table_iv``, with rates as fractions."""
+    return pd.read_csv(paths.bundled("data", "paper", f"{name}.csv"))
+
+
+def with_larger(rows: pd.DataFrame, tuning: str = "tuning") -> pd.DataFrame:
+    """The paper's rows, with the fine-tuned ones again as ``larger``: two of our BERTs stand in for its one."""
+    return pd.concat([rows, rows[rows[tuning] == "fine"].assign(**{tuning: "larger"})], ignore_index=True)
+
+
+def paper_rows(corpus: str) -> pd.DataFrame:
+    """Table IV's or Table V's rows for a corpus, by victim, attack and defence. Other corpora have none."""
+    rows = pd.concat([paper_table("table_iv").assign(data="amazon"), paper_table("table_v").assign(tuning="fine")])
+    rows = with_larger(rows[rows["data"] == corpus]).rename(columns={"tuning": "victim"})
+    return rows.set_index(["victim", "attack", "defence"]).select_dtypes("number").sort_index()
