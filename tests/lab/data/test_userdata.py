@@ -87,11 +87,14 @@ SAME = {
     "cr": CLEAN.replace("\n", "\r"),
     "cr-cr-lf": delimited(lineterminator="\r\r\n"),
     "gzip": gzip.compress(CLEAN.encode()),
-    **{f"parted by {each!r}": delimited(delimiter=each) for each in "\t;|"},
-    **{f"no header, {each!r}": delimited(ROWS, delimiter=each) for each in ",\t;|"},
+    **{f"parted by {each!r}": delimited(delimiter=each) for each in "\t;|@~^"},
+    **{f"no header, {each!r}": delimited(ROWS, delimiter=each) for each in ",\t;|@"},
     "all quoted": delimited(quoting=csv.QUOTE_ALL),
     "quoted tsv": delimited(delimiter="\t", quoting=csv.QUOTE_NONNUMERIC),
     "backslashes": delimited(quoting=csv.QUOTE_NONNUMERIC, doublequote=False, escapechar="\\"),
+    "single quotes": delimited(delimiter=";", quotechar="'"),
+    "single quotes, all": delimited(quotechar="'", quoting=csv.QUOTE_NONNUMERIC),
+    "sep line, rare": "sep=#\n" + delimited(delimiter="#"),
     "sep line": "sep=;\r\n" + delimited(delimiter=";"),
     "decimal commas": delimited([(text, f"{label},0") for text, label in ROWS], delimiter=";"),
     "exponents": delimited([(text, f"{label:e}") for text, label in ROWS]),
@@ -286,18 +289,22 @@ BOOK = workbook(data=[HEAD, *ROWS])
 REFUSED = [
     ("", "no rows"),
     ("text,label\n", "no rows"),
-    ("a good one\na bad one\n", "one column"),
+    ("a good one\na bad one\n", "no label column was found"),
     ("text,label\ngood,\nbad,\n", "no row has both"),
     ('text,label\n"never closed,1\nplain,0\n"fine, yes",1\n', "quote on line 2"),
     ('text,label\n"opens,1\nplain,0\ncloses",1\nend,0\n', "quote on line 2 joins 3 rows"),
     ('label,text\n1,"opens\n0,plain\n1,closes"\n0,end\n', "quote on line 2 joins 3 rows"),
     ("text,label\nplain,0\ngood, fun,1\nend,0\n", "line 3 has 3 cells where 2"),
     ("label,text\n0,plain, dull\n1,good, fun\n", "line 2 has 3 cells where 2"),
-    ("label,text,,\n0,plain,,\n1,good, fun,\n", "line 3 has"),
+    ("label,text,\n0,plain,by Ann\n1,good,by Bo\n", "line 2 has 3 cells"),
+    ("WHO:person Who , if anyone , won ?\nWHEN:day When is it ?\nWHO:team Who lost ?\n", "no label column was found"),
+    ("good film#1\nbad film#0\n", "name the separator in a first line"),
+    ('text,label\n"opens here\nand never closes,1\nplain,0\nend,1\n', "quote on line 2"),
+    ("1;'good; fun'\n0;'dull; long'\n1;'never closed\n0;'end; yes'\n", "line 3 .* put double quotes"),
     ("label,text,note\n0,plain,\n1,good, fun,\n0,end,\n", "line 3 has 4 cells"),
     ("0,plain one\n1,good, fun\n0,the end\n", "line 2 has 3 cells"),
     ("0,so plain that I fell asleep, yes\n1,good and warm and wise, ok\n0,end\n", "line 3 has 2 cells"),
-    ("premise,hypothesis,label\nit rains,it is wet,1\nit is dry,it pours,0\n", "--text-column from 1 .*, 2 "),
+    ("cause,effect,label\nit rains,it is wet,1\nit is dry,it pours,0\n", "--text-column from 1 .*, 2 "),
     ("text,text,label\ngood,fine,1\nbad,poor,0\n", "--text-column from 1 .*, 2 "),
     ("text,label,target\ngood,1,0\nbad,0,1\n", "--label-column from 2 .*, 3 "),
     ("text,ann,bo\ngood,1,0\nbad,0,1\n", "--label-column from 2 .*, 3 "),
@@ -436,7 +443,7 @@ def test_importing_the_reader_loads_no_format_library():
         "import importlib.util as u, sys\n"
         "sys.modules['dynattn_lite'] = u.module_from_spec(u.find_spec('dynattn_lite'))\n"
         "import dynattn_lite.lab.data.userdata\n"
-        "assert not {'torch', 'transformers', 'datasets', 'pyarrow', 'openpyxl'} & set(sys.modules)"
+        "assert not {'torch', 'transformers', 'datasets', 'pyarrow', 'openpyxl', 'clevercsv'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
 

@@ -1,42 +1,112 @@
-"""CSV, TSV and TXT: which character parts the cells, and whether quotes are syntax or text."""
+"""CSV, TSV and TXT. CleverCSV finds the dialect, and the whole file is then checked against it."""
 
 import csv
 import re
-from collections import Counter
-from collections.abc import Iterator
-from itertools import islice
-from statistics import mode, multimode
-from typing import Any
+from collections.abc import Iterator, Sequence
+from statistics import mode
 
 from ..sources import DataError
 from . import table as limits
-from .table import Table, check_size
-from .words import LABEL_WORDS, has_usual_names, is_number, key
+from .table import Table, cell, check_size
+from .vocabulary import is_unnamed
 
-_DELIMITERS = "\t;|,"  # the rarest in prose first
-_SAMPLE = 200_000
-_QUOTED = re.compile(r'"[^"]*+(?:""[^"]*+)*+"')
+_SEPARATORS = "\t,;|@~^"
+_SAMPLE = 100_000  # characters
 _LINE = re.compile(r"[^\r\n]*+(?:\r\n?|\n)|[^\r\n]+")
 _FASTTEXT = re.compile(r"(?<!\S)__label__[^\s,;|]+(?!\S)")
+_NUMBERED = re.compile(r"^[-+]?\d+ (?![\t,;|])")
+_NAME_IT = "name the separator in a first line such as sep=;"
+_NO_LABELS = f"no label column was found beside the texts; part the two with a tab, or {_NAME_IT}"
 
 
 def read_delimited(text: str, notes: list[str]) -> Table:
-    check_size(rows=text.count("\n") // 5, cells=max(map(text.count, _DELIMITERS + "\r")))  # a text may span lines
-    before = csv.field_size_limit(2**31 - 1)
+    import clevercsv
+
+    check_size(rows=text.count("\n") // 5, cells=max(map(text.count, _SEPARATORS + "\r")))  # a text may span lines
+    declared = re.match(r'"?sep=([^\r\n" ])"?[,;\t]*(?=[\r\n])', text, re.IGNORECASE)
+    text = text[declared.end() :] if declared else text
+    lines = [line for line in re.split("[\r\n]", text[:_SAMPLE]) if line.strip()]
+    if not lines:
+        return Table()
+    if _most([bool(_FASTTEXT.match(line.strip())) for line in lines]):
+        return _prefixed(text, _FASTTEXT)
+    if all(map(_NUMBERED.match, lines)) and not all(re.search(r"\t|[,;|] ?[\w.]+\s*$", line) for line in lines):
+        return _prefixed(text, _NUMBERED)
+    sample = "\n".join(lines[: -1 if len(text) > _SAMPLE else None] or lines)
+    found = clevercsv.Detector().detect(sample, list(declared[1] if declared else _SEPARATORS), method="consistency")
+    separator = declared[1] if declared else found and found.delimiter
+    if not separator:
+        raise DataError(_NO_LABELS)
+    quote = _confirmed_quote(text, separator, found.quotechar if found else "")
+    if quote == "'":
+        notes.append("Single quotes around a cell were read as its bounds, not as part of the text.")
+    if not quote and '"' in text:
+        notes.append("The cells are not quoted, so quotation marks were kept as part of the texts.")
+    escape = "\\" + quote  # as R and Spark write a quote
+    escaped = quote and escape in text and (escape not in sample or (found and found.escapechar == "\\"))
+    if escaped and quote in _quoted_cell(separator, quote).sub("", text):
+        text = text.replace(escape, quote * 2)
+    table = Table(unit="line", delimiter=separator, written=lambda: _rows(text, separator, quote, exact=True))
+    if text.count("\n") > limits.MAX_ROWS:  # counting alone is many times quicker than reading
+        for count, _ in enumerate(row for _, row in _rows(text, separator, quote) if any(row)):
+            check_size(rows=count)
+    if _most([len(row) < 2 for row in table.fill(_rows(text, separator, quote)).rows]):
+        raise DataError(_NO_LABELS)
+    return table
+
+
+def _quoted_cell(separator: str, quote: str) -> re.Pattern[str]:
+    inside = f"[^{re.escape(separator)}\r\n]"
+    return re.compile(f"(?<!{inside}) *+{quote}([^{quote}]*+(?:{quote * 2}[^{quote}]*+)*+){quote}(?!{inside})")
+
+
+def _confirmed_quote(text: str, separator: str, found: str) -> str:
+    """CleverCSV sees only the start of the file, and takes a text that is a whole quotation for a quoted cell."""
+    if found == "'" and _is_quoting(text, separator, found):
+        return found
+    if separator != "\t":
+        return '"' if found == '"' or '\\"' in text or _quoted_cell(separator, '"').search(text) else ""
+    widths = {line.count("\t") for _, line in _lines(text) if line.strip()}
+    whole = not found and '"' in text[:_SAMPLE] and len(widths) == 1
+    return '"' if not whole and _is_quoting(text, separator, '"') else ""
+
+
+def _is_quoting(text: str, separator: str, quote: str) -> bool:
+    """A writer quotes every text, or else just those that hold some mark. Other quotes belong to the texts."""
+    parts = _quoted_cell(separator, quote).split(text) if quote in text else [text]
+    bare, quoted = "".join(parts[::2]), "".join(parts[1::2])
+    needed = any(mark in quoted for mark in (separator, "\n", *(mark for mark in f"{quote},;\r" if mark not in bare)))
+    return len(parts) - 1 > max(2, bare.count("\n")) or (needed and quote not in bare)
+
+
+def _rows(text: str, separator: str, quote: str, exact: bool = False) -> Iterator[tuple[int, list[str]]]:
+    """Each row with its line. `exact` keeps the spaces that follow a separator."""
+    if not quote:
+        yield from ((number, line.split(separator)) for number, line in _lines(text))
+        return
+    lines = (line[0] for line in _LINE.finditer(text))  # StringIO would copy the text at four bytes a character
+    reader = csv.reader(lines, delimiter=separator, quotechar=quote, strict=not exact, skipinitialspace=not exact)
+    line, before = 1, csv.field_size_limit(2**31 - 1)
     try:
-        if declared := re.match(r'"?sep=([^\r\n" ])"?[,;\t]*(?=[\r\n])', text, re.IGNORECASE):
-            return _parse(text[declared.end() :], declared[1], notes)
-        sample = text[: text.find("\n", _SAMPLE) + 1 or None][: _SAMPLE + 2 * limits.MAX_TEXT]
-        delimiter = max(_DELIMITERS, key=lambda each: _evidence(sample, each))
-        lines = [line.strip() for line in _lines(sample) if line.strip()]
-        if _most([line.startswith("__label__") and bool(_FASTTEXT.match(line)) for line in lines]):
-            return _prefixed(text, _FASTTEXT)
-        numbered = re.compile(r"^[-+]?\d+ ")
-        if not any(_evidence(sample, delimiter)[:2]) and lines and all(map(numbered.match, lines)):
-            return _prefixed(text, numbered)
-        return _parse(text, delimiter, notes)
+        for row in reader:
+            yield line, row
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise DataError(
+            f"a quote on line {line} is not closed where its cell ends; "
+            f"put {quote} at both ends of the text, and write {quote * 2} for one inside it"
+        ) from error
     finally:
         csv.field_size_limit(before)
+
+
+def _lines(text: str) -> Iterator[tuple[int, str]]:
+    return enumerate(text.split("\n" if "\n" in text else "\r"), 1)  # splitlines also cuts at Unicode's separators
+
+
+def _prefixed(text: str, label: re.Pattern[str]) -> Table:
+    rows = ((n, [" ".join(label.findall(line.strip())), label.sub("", line.strip())]) for n, line in _lines(text))
+    return Table(unit="line", names=["", ""]).fill(rows)
 
 
 def check_widths(table: Table) -> None:
@@ -47,9 +117,25 @@ def check_widths(table: Table) -> None:
             raise _ragged(table, index, usual)
 
 
-def check_rows(table: Table, text: int, label: int, notes: list[str]) -> None:
+def rejoin_spills(table: Table, text: int, notes: list[str]) -> None:
+    """A few texts of the last named column, split at a separator, run on into the header's unnamed columns."""
+    names = table.names or []
+    if is_unnamed(names[text]) or not all(map(is_unnamed, names[text + 1 :])):
+        return
+    spilt = {at: row for at, row in zip(table.places, table.rows, strict=True) if any(row[text + 1 : len(names)])}
+    if spilt and 2 * len(spilt) <= len(table.rows):
+        for line, cells in table.written():
+            if line in spilt:
+                end = max(index for index, each in enumerate(cells) if each.strip()) + 1
+                spilt[line][text:] = [cell(table.delimiter.join(cells[text:end]))]
+        notes.append(
+            f"Texts that spill into unnamed columns were joined up again ({len(spilt):,}, from line {min(spilt)})."
+        )
+
+
+def check_rows(table: Table, texts: Sequence[int], label: int, notes: list[str]) -> None:
     """Stops at rows that an unquoted delimiter has split, or that a stray quote has joined."""
-    names, delimiter = table.names or [], table.delimiter
+    names, delimiter, text = table.names or [], table.delimiter, max(texts)
     usual = mode(map(len, table.rows))
     # A split text pushes a later label out of place, which shows. After an earlier label, only the width shows it.
     named = [index + 1 for index, name in enumerate(names) if name]
@@ -61,8 +147,10 @@ def check_rows(table: Table, text: int, label: int, notes: list[str]) -> None:
         if any(row[width:]) or (label < text < width - 1 and len(row) > max(usual, len(names))):
             raise _ragged(table, index, width)
         if len(row) <= max(text, label):
+            if row[-1].startswith('"') and row[-1].count('"') % 2:
+                raise DataError(f"a quote on {table.where(index)} is not closed; close it or remove it")
             short.append(index)
-        elif "\n" in row[text]:
+        elif any("\n" in row[each] for each in texts):
             lines = [line.split(delimiter) for line in delimiter.join(row).split("\n") if line]
             whole = [len(cells) >= usual and cells[position].strip() in labels for cells in lines]
             if whole[0] and whole[-1] and _most(whole):
@@ -78,96 +166,10 @@ def check_rows(table: Table, text: int, label: int, notes: list[str]) -> None:
 
 def _ragged(table: Table, index: int, width: int) -> DataError:
     return DataError(
-        f"{table.where(index)} has {len(table.rows[index])} cells where {width} are expected; "
-        f"put double quotes around each text that holds {table.delimiter!r}"
+        f"{table.where(index)} has {len(table.rows[index])} cells where {width} are expected; put double quotes "
+        f"around each text that holds {table.delimiter!r}, or {_NAME_IT}"
     )
 
 
 def _most(votes: list[bool]) -> bool:
     return 2 * sum(votes) > len(votes)
-
-
-def _lines(text: str) -> list[str]:
-    return text.split("\n" if "\n" in text else "\r")  # splitlines would also cut at Unicode's separators
-
-
-def _reader(text: str, delimiter: str, **options: Any) -> Any:
-    lines = (line[0] for line in _LINE.finditer(text))  # StringIO would copy the text at four bytes a character
-    return csv.reader(lines, delimiter=delimiter, **options)
-
-
-def _evidence(sample: str, delimiter: str) -> tuple[bool, bool, float]:
-    """Whether the delimiter sets labels apart, whether it sets column names apart, and how many rows it parts."""
-    best = (False, False, 0.0)
-    for quoting in (csv.QUOTE_MINIMAL, csv.QUOTE_NONE)[: 1 + (delimiter == "\t")]:
-        reader = _reader(sample, delimiter, quoting=quoting)
-        rows = list(islice(filter(any, reader), 200))
-        parted = [[key(value) for value in row[:100]] for row in rows if len(row) > 1]
-        seen = Counter(value for row in parted for value in set(row) if 0 < len(value) < 30)
-        labelled = sum(any(seen[v] > 1 or v in LABEL_WORDS or is_number(v) for v in row) for row in parted)
-        named = any(map(has_usual_names, parted))
-        best = max(best, (2 * labelled > len(rows), named, min(0.7, len(parted) / (len(rows) or 1))))
-    return best
-
-
-def _prefixed(text: str, label: re.Pattern[str]) -> Table:
-    rows = ([" ".join(label.findall(line)), label.sub("", line)] for line in map(str.strip, _lines(text)))
-    return Table(unit="line", names=["", ""]).fill(enumerate(rows, 1))
-
-
-def _parse(text: str, delimiter: str, notes: list[str]) -> Table:
-    def table() -> Table:
-        return Table(unit="line", delimiter=delimiter)
-
-    if text.count("\n") > limits.MAX_ROWS:  # counting alone is many times quicker than reading
-        check_size(rows=sum(1 for _ in islice(filter(any, _reader(text, delimiter)), limits.MAX_ROWS + 1)))
-    if not _unquoted(text, delimiter):
-        try:
-            return table().fill(_quoted_rows(text, delimiter))
-        except DataError:
-            if '\\"' in text:  # as R and Spark escape a quote
-                return table().fill(_quoted_rows(text.replace('\\"', '""'), delimiter))
-            if not _one_row_a_line(text, delimiter):
-                raise
-    if '"' in text:
-        notes.append("The cells are not quoted, so quotation marks were kept as part of the texts.")
-    return table().fill((number, line.split(delimiter)) for number, line in enumerate(_lines(text), 1))
-
-
-def _quoted_rows(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    reader = _reader(text, delimiter, strict=True, skipinitialspace=True)
-    line = 1
-    try:
-        for row in reader:
-            yield line, row
-            line = reader.line_num + 1
-    except csv.Error as error:
-        raise DataError(
-            f'a quote on line {line} is not closed where its cell ends; close it, and write "" for a quote in a text'
-        ) from error
-
-
-def _one_row_a_line(text: str, delimiter: str) -> bool:
-    """Whether the table is whole with quotes ignored, and is not plainly a quoted one that is damaged."""
-    lines = [line for line in _lines(text) if line.strip()]
-    usual = max(multimode(line.count(delimiter) for line in lines), default=0)
-    wrapped = 0
-    for line in (line for line in lines if '"' in line):
-        count = line.count(delimiter)
-        if count > usual or (line.count('"') % 2 and (count < usual or not count)):
-            return False
-        wrapped += any(_QUOTED.fullmatch(each.strip()) for each in line.split(delimiter))
-    return wrapped <= (len(lines) / 2 if delimiter == "\t" else 0)
-
-
-def _unquoted(text: str, delimiter: str) -> bool:
-    """Whether this is a TSV whose quotes no CSV writer would have put there."""
-    if delimiter != "\t" or not _one_row_a_line(text, delimiter):
-        return False
-    if '"' not in text:
-        return True
-    cells = [each.strip() for line in _lines(text) for each in line.split(delimiter)]
-    quoted = [each[1:-1] for each in cells if each.startswith('"') and _QUOTED.fullmatch(each)]
-    bare = "".join(each for each in cells if not (each.startswith('"') and _QUOTED.fullmatch(each)))
-    causes = [mark for mark in '",;\r' if mark not in bare]  # Excel also quotes a text that holds a comma
-    return '"' in bare or not quoted or not any(mark in each for each in quoted for mark in causes)

@@ -1,18 +1,17 @@
 """From a path to a table. The content decides the format, because suffixes mislead."""
 
-import codecs
 import gzip
 import io
 import re
-import zlib
 from pathlib import Path
+from typing import Any
 
 from ..sources import DataError
 from . import table as limits
-from .arrow import read_parquet
 from .delimited import read_delimited
-from .records import read_json
-from .table import Table, check_size, reason, show
+from .json_rows import check_json_size, read_json
+from .parquet import read_parquet
+from .table import Table, check_size, failing_as, show
 from .workbook import read_workbook
 
 _REFUSED = {
@@ -23,18 +22,14 @@ _REFUSED = {
     rb"%PDF-\d|\{\\rtf|(?i:\s*<(!doctype|html[^>]*>\s*<|\?xml))": "a document or a web page",
     rb"version https://git-lfs": "a Git LFS pointer to the data",
 }
-_MARKS = {  # UTF-32 first, because one of its marks begins with UTF-16's
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8",
-}
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 _JSON = re.compile(r"""\s*((\[\s*)?\{\s*["'}]|\[\s*\[\s*("|[-\d.]+\s*,))""")
 
 
 def read_file(path: Path, part: str | None, encoding: str | None, notes: list[str]) -> Table:
-    data = _bytes(path)
+    check_size(size=path.stat().st_size)
+    with path.open("rb") as file:
+        data = _unpack(file.read(limits.MAX_BYTES + 1))
     for start, kind in _REFUSED.items():
         if re.match(start, data[:1000]):
             raise DataError(f"it is {kind}; save the data as CSV, JSON, Parquet or xlsx")
@@ -43,7 +38,7 @@ def read_file(path: Path, part: str | None, encoding: str | None, notes: list[st
     if data.startswith(b"PAR1\x15"):
         table = read_parquet(data)
     else:
-        text = _decode(data, encoding, notes)
+        text = _text(data, encoding, notes)
         del data
         if _JSON.match(text) or (".json" in path.name.lower() and re.match(r"(.*\n)?\s*[\[{]", text)):
             return read_json(text, part, notes)
@@ -53,45 +48,45 @@ def read_file(path: Path, part: str | None, encoding: str | None, notes: list[st
     return table
 
 
-def _bytes(path: Path) -> bytes:
-    try:
-        check_size(size=path.stat().st_size)
-        with path.open("rb") as file:
-            data = file.read(limits.MAX_BYTES + 1)
+@failing_as("it is not a whole gzip file")
+def _unpack(data: bytes) -> bytes:
+    """Measures the content as a stream first, so that what is over a limit is never held."""
+
+    def opened() -> Any:
+        stream: Any = io.BufferedReader(io.BytesIO(data))
         for _ in range(2):  # a download is sometimes gzipped again
-            if data.startswith(b"\x1f\x8b") and len(data) <= limits.MAX_BYTES:
-                data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(limits.MAX_BYTES + 1)
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise DataError(f"it is not a whole gzip file ({reason(error)})") from error
-    check_size(size=len(data))
-    return data
+            stream = gzip.GzipFile(fileobj=stream) if stream.peek(2).startswith(b"\x1f\x8b") else stream
+        return stream
+
+    stream, commas = opened(), 0
+    while chunk := stream.read(2**20):
+        check_size(size=stream.tell())
+        if commas < limits.MAX_ROWS <= (commas := commas + chunk.count(b",")):
+            check_json_size(opened())
+    return opened().read()
 
 
-def _decode(data: bytes, encoding: str | None, notes: list[str]) -> str:
-    encoding = encoding or next((name for mark, name in _MARKS.items() if data.startswith(mark)), None)
+def _text(data: bytes, encoding: str | None, notes: list[str]) -> str:
+    import chardet
+
     if not encoding:
-        encoding = _guess(data)
-        if encoding != "UTF-8":
-            notes.append(f"The file is not UTF-8 and was read as {encoding}; --encoding sets another.")
+        found = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)["encoding"]
+        encoding = found if found and (found != "Windows-1252" or _is_western(data)) else "UTF-8"
+        if encoding == "Windows-1252":
+            notes.append("The file is not UTF-8 and was read as Windows-1252; --encoding sets another.")
     try:
-        text = data.decode(encoding)
+        text = data.decode(encoding).lstrip("\ufeff").rstrip("\x1a\0")
     except LookupError as error:
         raise DataError(f"--encoding {show(encoding)} is not a known encoding") from error
     except UnicodeError as error:
         line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
         raise DataError(f"line {line} is not {encoding} text; mend it, or name the encoding with --encoding") from error
-    text = text.lstrip("\ufeff").rstrip("\x1a\0")
     if text.count("\0") > len(text) / 20:  # a few are padding
         raise DataError("it is not CSV, TSV, JSON, Parquet or xlsx; if it is text, name its encoding with --encoding")
     return text
 
 
-def _guess(data: bytes) -> str:
-    start = data[:4000]
-    even, odd = start[::2].count(0), start[1::2].count(0)
-    if abs(even - odd) > len(start) / 20:
-        return "UTF-16-BE" if even > odd else "UTF-16-LE"
-    foreign = len(data) - len(data.decode("ascii", "ignore"))
-    invalid = len(data) - len(data.decode("utf-8", "ignore").encode())
-    # Western text in one byte a letter is mostly ASCII, and next to none of the rest is valid UTF-8 by chance.
-    return "Windows-1252" if 0.9 * foreign < invalid < 0.3 * len(data) else "UTF-8"
+def _is_western(data: bytes) -> bool:
+    """Nearly any bytes pass for Windows-1252, so another alphabet or damaged UTF-8 would be garbled unseen."""
+    foreign, invalid = (len(data) - len(data.decode(name, "ignore").encode()) for name in ("ascii", "utf-8"))
+    return 0.9 * foreign < invalid < 0.3 * len(data)

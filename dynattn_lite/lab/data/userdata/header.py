@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 from ..sources import DataError
 from .table import Table, listing
-from .words import LABEL_NAMES, LABEL_WORDS, MISSING, TEXT_NAMES, has_usual_names, is_number, key, last_word
+from .vocabulary import LABEL_NAMES, LABEL_WORDS, MISSING, TEXT_NAMES, has_usual_names, is_number, key, last_word
 
 _TOP = 50  # rows in which a header is looked for
 
@@ -59,7 +59,7 @@ def _find(
 
     for index, row in top.items():
         numbered = index == 0 and row in (["0", "1"], ["", "0", "1"])  # by pandas
-        named = has_usual_names(row) or (asked and set(asked) <= set(row)) or numbered
+        named = has_usual_names(row) or (asked and set(asked) <= set(",".join(row).split(","))) or numbered
         if named and sum(recurs(above) for above in top if above < index) < 2:
             if numbered:
                 notes.append("The first row only numbers the columns and was skipped; --no-header keeps it.")
@@ -69,8 +69,8 @@ def _find(
     if not above:
         return (first or 0) if header else None
     names = table.rows[above[-1]]
-    below = [] if first is None else table.rows[first]
-    if header is None and any(value and not name for name, value in zip(names[1:], below[1:], strict=False)):
+    filled = Counter(column for column, _ in seen.elements())
+    if header is None and any(not name and 2 * filled[i] > len(distinct) - 1 for i, name in enumerate(names) if i):
         return None  # a row with a gap; only an index column goes unnamed
     if header is None and not any(last_word(name) in TEXT_NAMES | LABEL_NAMES for name in names):
         if any(len(name.split()) > 3 and not name.endswith("?") for name in names):

@@ -4,28 +4,22 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from ..sources import DataError
-from .records import from_records
-from .table import Table, check_size, reason, show
-from .words import choose_part
+from .json_rows import from_records
+from .table import Table, check_size, failing_as, show
+from .vocabulary import choose_part
 
 _HELD_OUT_FIRST = ("test", "validation", "valid", "dev", "train")
 
 
+@failing_as("no such file, and it cannot be read as a hub data set, whose configuration --part names")
 def read_hub(name: str, part: str | None, notes: list[str]) -> Table:
     """`part` is a split, a configuration, or CONFIGURATION/SPLIT."""
-    try:
-        splits, split = _open(name, part)
-        usual = [] if split else [each for each in _HELD_OUT_FIRST if each in splits]
-        for chosen in usual or [choose_part(split or None, list(splits), "split")]:
-            table = _read(splits[chosen], chosen)
-            if not _unlabelled(table):
-                break
-    except DataError:
-        raise
-    except Exception as error:  # datasets has a different error for each way of being offline
-        hint = "; choose a configuration with --part" if "Config name is missing" in str(error) else ""
-        raise DataError(f"no such file, and it cannot be read as a hub data set ({reason(error)}){hint}") from error
+    splits, split = _open(name, part)
+    usual = [] if split else [each for each in _HELD_OUT_FIRST if each in splits]
+    for chosen in usual or [choose_part(split or None, list(splits), "split")]:
+        table = _read(splits[chosen], chosen)
+        if not _unlabelled(table):
+            break
     if not split and len(splits) > 1:
         notes.append(f"The split {show(chosen)} was read; --part chooses another.")
     return table

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from ..sources import DataError
 from .table import listing, show
-from .words import AFFIRMATIVE, FIRST, MISSING, NO, SHORT, YES, is_number, key
+from .vocabulary import AFFIRMATIVE, FIRST, MISSING, NO, SHORT, YES, is_number, key
 
 SKIP = "skip"  # in --label-map, the class of rows to leave out
 _WHOLE = re.compile(r"-?\d{1,18}", re.ASCII)
@@ -49,7 +49,7 @@ def _full(name: str) -> str:
 class Matcher:
     def __init__(self, classes: Sequence[str], label_map: Mapping[str, str | int]) -> None:
         self.classes = list(classes)
-        self.keys = [SHORT.get(key(name), key(name)) for name in classes]
+        self.keys = list(map(_full, classes))
         self.unnamed = self.keys == [f"label{index}" for index in range(len(classes))]
         self.given = {key(value): self._target(value, target) for value, target in label_map.items()}
 
@@ -57,7 +57,7 @@ class Matcher:
         """The class of that name."""
         if value in self.classes:
             return self.classes.index(value)
-        name = SHORT.get(key(value), key(value))
+        name = _full(value)
         if self.keys.count(name) == 1:
             return self.keys.index(name)
         if len(self.keys) == 2:  # "not spam" is the other class, whatever that is called
@@ -66,10 +66,14 @@ class Matcher:
                     return 1 - index
         return None
 
-    def flagged(self, column: str) -> int | None:
+    def marked(self, column: str) -> int | None:
         """The class that a column such as "spam" or "is_spam" marks with 1 or TRUE."""
         found = [self.named(name) for name in (column, key(column).removeprefix("is"))]
-        return next((each for each in found if each is not None), None) if len(self.keys) == 2 else None
+        return next((each for each in found if each is not None), None)
+
+    def flagged(self, column: str) -> int | None:
+        """The same, where 0 can only mean the other class."""
+        return self.marked(column) if len(self.keys) == 2 else None
 
     def match(self, values: Iterable[str], column: str, names: Sequence[str] | None = None) -> dict[str, int | None]:
         """Each value's class, or None where it has no label. `names` are what the source says its numbers mean."""
@@ -97,13 +101,13 @@ class Matcher:
     def advice(self, unknown: Sequence[str]) -> str:
         """The flag to type: filled in where the values have an order, for the user to confirm."""
         ranks = {"negative": -1, "neutral": 0, "positive": 1}
-        words = {key(value): SHORT.get(key(value), key(value)) for value in unknown}
+        words = {key(value): _full(value) for value in unknown}
         order = {v: int(w) if _WHOLE.fullmatch(w) else ranks.get(w) for v, w in words.items()}
         if None in order.values() or len(order) > 12:
             return "--label-map VALUE=CLASS"
         targets = [name if re.fullmatch(r"[^,=]+", name) else str(index) for index, name in enumerate(self.classes)]
         if set(self.keys) <= set(ranks):
-            targets.sort(key=lambda name: ranks[SHORT.get(key(name), key(name))])
+            targets.sort(key=lambda name: ranks[_full(name)])
         values = sorted(order, key=lambda value: order[value] or 0)
         if len(targets) == 2 and values == list("12345"):
             targets = [targets[0], targets[0], SKIP, targets[1], targets[1]]

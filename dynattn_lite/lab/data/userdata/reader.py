@@ -3,21 +3,20 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain
 from pathlib import Path
 
 from ..sources import DataError
 from . import table as limits
-from .columns import Columns
-from .delimited import check_rows, check_widths
+from .columns import Columns, Wanted
+from .delimited import check_rows, check_widths, rejoin_spills
 from .files import read_file
 from .header import take_header
 from .hub import read_hub
 from .labels import SKIP, Matcher, own_classes
 from .table import Table, Unreadable, listing, show
-from .words import key
+from .vocabulary import key
 
 _HUB_NAME = re.compile(r"(\w[\w.-]*)/\w[\w.-]*", re.ASCII)
 _SUFFIX = re.compile(r"\.([a-z]{2,7}|bz2|7z)$", re.IGNORECASE)
@@ -25,7 +24,10 @@ _SUFFIX = re.compile(r"\.([a-z]{2,7}|bz2|7z)$", re.IGNORECASE)
 
 @dataclass(frozen=True)
 class LabelledTexts:
-    """The usable rows in the file's order, with what was chosen and what was left out."""
+    """The usable rows in the file's order, with what was chosen and what was left out.
+
+    For pairs, `texts` are the second texts and `first_texts` the first. `text_column` is "A,B" for two columns.
+    """
 
     texts: list[str]
     labels: list[int]
@@ -36,13 +38,15 @@ class LabelledTexts:
     empty_texts: int
     empty_labels: int
     notes: list[str]
+    first_texts: list[str] | None = None
 
 
 def read_labelled(
     source: str | Path,
     classes: Sequence[str] | None = None,
     *,
-    text_column: str | int | None = None,
+    text_column: Wanted = None,
+    pair_columns: Wanted = None,
     label_column: str | int | None = None,
     label_map: Mapping[str, str | int] | None = None,
     header: bool | None = None,
@@ -51,9 +55,9 @@ def read_labelled(
 ) -> LabelledTexts:
     """Reads a file or a hub data set, and matches its labels to `classes`, the model's label names by index.
 
-    With no `classes`, the label column gives them.
-    Columns are given by name or by number from 1. `label_map` sends a value to a class name, an index or "skip".
-    `part` is a sheet or a split. Every failure is a DataError of one line.
+    With no `classes`, the label column gives them. Columns are given by name or by number from 1, and several as
+    "A,B" or a list: `text_column` joins them, and `pair_columns` keeps two apart. `label_map` sends a value to a
+    class name, an index or "skip". `part` is a sheet or a split. Every failure is a DataError of one line.
     """
     notes: list[str] = []
     try:
@@ -61,20 +65,25 @@ def read_labelled(
         table = _table(source, part, encoding, notes)
         headed = table.names is not None
         if table.rows and not headed:
-            asked = [key(each) for each in (text_column, label_column) if each and not re.search(r"\d$", str(each))]
+            wanted = [each for each in (text_column, pair_columns, label_column) if each and not isinstance(each, int)]
+            names = [name for each in wanted for name in (each.split(",") if isinstance(each, str) else each)]
+            asked = [key(name) for name in names if not re.fullmatch(r"(column)?\d*", key(name))]
             headed = take_header(table, header, asked, {*matcher.keys, *matcher.given}, notes)
         if not table.rows:
             raise DataError("it has no rows of data")
         if table.delimiter and not headed:
             check_widths(table)
         columns = Columns(table, matcher, notes)
-        text, label = columns.choose(text_column, label_column)
+        texts, paired, label = columns.choose(text_column, pair_columns, label_column)
         if table.delimiter:
-            check_rows(table, text, label, notes)
+            if label < max(texts):
+                rejoin_spills(table, max(texts), notes)
+            check_rows(table, texts, label, notes)
+        saved = table.class_names.get(columns.names[label], ())
+        _check_map(label_map or {}, [*dict.fromkeys(table.column(label)), *saved], columns.titles[label])
         if not classes:
-            saved = table.class_names.get(columns.names[label], ())
             columns.matcher = own_classes(table.column(label), label_map or {}, saved)
-        return _collect(columns, text, label)
+        return _collect(columns, texts, paired, label)
     except (DataError, OSError) as error:
         cause = getattr(error, "strerror", None) or error
         raise DataError(" ".join(f"{source}: {cause}".splitlines())) from error
@@ -93,17 +102,31 @@ def _table(source: str | Path, part: str | None, encoding: str | None, notes: li
     raise DataError("no such file" + (" (a hub data set is given as owner/name)" if bare else ""))
 
 
-def _collect(columns: Columns, text: int, label: int) -> LabelledTexts:
-    table, matcher, notes = columns.table, columns.matcher, columns.notes
-    texts, values = table.column(text), table.column(label)
-    for row, each in chain(enumerate(texts), enumerate(values)):
+def _check_map(label_map: Iterable[str], values: list[str], column: str) -> None:
+    present = set(map(key, values))
+    if unused := [value for value in label_map if key(value) not in present]:
+        held = listing(filter(None, values))
+        raise DataError(f"--label-map names {listing(unused)}, which no row has; {show(column)} holds {held}")
+
+
+def _cells(table: Table, column: int) -> list[str]:
+    cells = table.column(column)
+    for row, each in enumerate(cells):
         if isinstance(each, Unreadable):
             raise DataError(f"{table.where(row)} has {each}")
-    if len(longest := max(texts, key=len)) > limits.MAX_TEXT:
-        raise DataError(
-            f"the text on {table.where(texts.index(longest))} has {len(longest):,} characters, "
-            f"over the limit of {limits.MAX_TEXT:,}"
-        )
+        if len(each) > limits.MAX_TEXT:
+            raise DataError(f"{table.where(row)} has {len(each):,} characters, over the limit of {limits.MAX_TEXT:,}")
+    return cells
+
+
+def _collect(columns: Columns, chosen: list[int], paired: bool, label: int) -> LabelledTexts:
+    table, matcher, notes = columns.table, columns.matcher, columns.notes
+    parts, values = [_cells(table, column) for column in chosen], _cells(table, label)
+    if paired:  # half a pair counts as an empty text
+        texts = [first and second for first, second in zip(*parts, strict=True)]
+    else:
+        texts = [" ".join(filter(None, row)) for row in zip(*parts, strict=True)]
+    title = ",".join(columns.titles[column] for column in chosen)
     counts = Counter(value for each, value in zip(texts, values, strict=True) if each)
     found = columns.match(label, list(counts))
     if unknown := [value for value in counts if value not in found]:
@@ -111,8 +134,7 @@ def _collect(columns: Columns, text: int, label: int) -> LabelledTexts:
     mapped = {value: index for value in counts if (index := found[value]) is not None}
     kept = [row for row, value in enumerate(values) if texts[row] and value in mapped]
     if not kept:
-        titles = f"{show(columns.titles[text])} and a label in {show(columns.titles[label])}"
-        raise DataError(f"no row has both a text in {titles}")
+        raise DataError(f"no row has both a text in {show(title)} and a label in {show(columns.titles[label])}")
     if unlabelled := [value for value in counts if value and value not in mapped]:
         notes.append(f"Rows labelled {listing(unlabelled)} count as having no label.")
     if guessed := [v for v in mapped if key(v) not in matcher.given and key(v) != key(matcher.classes[mapped[v]])]:
@@ -125,12 +147,13 @@ def _collect(columns: Columns, text: int, label: int) -> LabelledTexts:
         texts=[texts[row] for row in kept],
         labels=[mapped[values[row]] for row in kept],
         classes=matcher.classes,
-        text_column=columns.titles[text],
+        text_column=title,
         label_column=columns.titles[label],
         label_map=mapped,
         empty_texts=empty_texts,
         empty_labels=len(texts) - empty_texts - len(kept),
         notes=notes,
+        first_texts=[parts[0][row] for row in kept] if paired else None,
     )
 
 

@@ -1,11 +1,11 @@
 """What every format is read into, and how large it may be."""
 
-from __future__ import annotations
-
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import datetime, time
+from typing import Self
 
 from ..sources import DataError
 
@@ -32,9 +32,10 @@ class Table:
     unit: str = "row"  # what a place counts
     names: list[str] | None = None  # None while the header, if there is one, is among the rows
     delimiter: str = ""
+    written: Callable[[], Iterable[tuple[int, list[str]]]] = tuple  # a delimited file's rows, spaces and all
     class_names: dict[str, list[str]] = field(default_factory=dict)  # what a column's numbers stand for
 
-    def fill(self, rows: Iterable[tuple[int, Sequence[object]]]) -> Table:
+    def fill(self, rows: Iterable[tuple[int, Sequence[object]]]) -> Self:
         cells = size = 0
         for place, values in rows:
             check_size(columns=len(values))
@@ -104,5 +105,13 @@ def listing(values: Iterable[object], most: int = 12) -> str:
     return ", ".join(map(show, values[:most])) + more
 
 
-def reason(error: Exception) -> str:
-    return " ".join(f"{type(error).__name__}: {error}".split())[:400]
+@contextmanager
+def failing_as(problem: str) -> Iterator[None]:
+    """Turns any of the many ways in which a format's library fails into one line."""
+    try:
+        yield
+    except DataError:
+        raise
+    except Exception as error:
+        cause = " ".join(f"{type(error).__name__}: {error}".split())[:400]
+        raise DataError(f"{problem} ({cause})") from error

@@ -9,12 +9,13 @@ from functools import cache
 from typing import Any
 
 from ..sources import DataError
-from .table import Table, Unreadable, check_size, reason, show
-from .words import choose_part, has_usual_names, key
+from .table import Table, Unreadable, check_size, failing_as, show
+from .vocabulary import choose_part, has_usual_names, key
 
 _UNCOMPUTED = Unreadable("a formula with no saved result; open the workbook in a spreadsheet and save it again")
 
 
+@failing_as("it is not a whole xlsx workbook")
 def read_workbook(data: bytes, part: str | None, notes: list[str]) -> Table:
     import openpyxl
 
@@ -38,26 +39,21 @@ def read_workbook(data: bytes, part: str | None, notes: list[str]) -> Table:
             else:
                 yield [_value(each) for each in row]
 
-    try:
-        members = zipfile.ZipFile(io.BytesIO(data)).infolist()
-        if not any(each.filename.endswith("workbook.xml") for each in members):
-            raise DataError("it is a zip archive but no xlsx workbook; unpack it, or save the data as CSV or xlsx")
-        check_size(size=sum(each.file_size for each in members))  # zipfile never yields more than is stated
-        with warnings.catch_warnings(action="ignore"):  # about styles and extensions
-            sheets = book(False).worksheets
-            names = [each.title for each in sheets]
-            if part is None and len(names) > 1:
-                shown = [each.title for each in sheets if each.sheet_state == "visible"]
-                ranks = {name: _rank(rows(name, False, 50)) for name in shown}
-                names = [name for name in shown if ranks[name] == max(ranks.values())]
-            name = choose_part(part, names, "sheet")
-            if part is None and len(sheets) > 1:
-                notes.append(f"The sheet {show(name)} was read; --part chooses another.")
-            return Table().fill(enumerate(values(name), 1))
-    except DataError:
-        raise
-    except Exception as error:  # a damaged workbook fails in the zip, the XML or openpyxl, each in many ways
-        raise DataError(f"it is not a whole xlsx workbook ({reason(error)})") from error
+    members = zipfile.ZipFile(io.BytesIO(data)).infolist()
+    if not any(each.filename.endswith("workbook.xml") for each in members):
+        raise DataError("it is a zip archive but no xlsx workbook; unpack it, or save the data as CSV or xlsx")
+    check_size(size=sum(each.file_size for each in members))  # zipfile never yields more than is stated
+    with warnings.catch_warnings(action="ignore"):  # about styles and extensions
+        sheets = book(False).worksheets
+        names = [each.title for each in sheets]
+        if part is None and len(names) > 1:
+            shown = [each.title for each in sheets if each.sheet_state == "visible"]
+            ranks = {name: _rank(rows(name, False, 50)) for name in shown}
+            names = [name for name in shown if ranks[name] == max(ranks.values())]
+        name = choose_part(part, names, "sheet")
+        if part is None and len(sheets) > 1:
+            notes.append(f"The sheet {show(name)} was read; --part chooses another.")
+        return Table().fill(enumerate(values(name), 1))
 
 
 def _rank(rows: Iterator[Any]) -> tuple[bool, bool]:

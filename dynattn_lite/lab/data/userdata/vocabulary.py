@@ -21,8 +21,14 @@ LABEL_NAMES = _set(
     "label labels class target sentiment category polarity y gold intent emotion topic truth groundtruth "
     "goldlabel truelabel labeltext labelname labelid classindex"
 )
+_PAIRS = _set(
+    "premise/hypothesis sentence1/sentence2 sentencea/sentenceb sent1/sent2 question1/question2 text1/text2 "
+    "texta/textb 1string/2string question/sentence query/passage"
+)
+PAIR_NAMES = [each.split("/") for each in sorted(_PAIRS)]
 RATING_NAMES = _set("rating stars score")
 YES, NO = _set("true yes t y"), _set("false no f n")
+MARKS = YES | NO | {"0", "1"}
 SHORT = {"neg": "negative", "neu": "neutral", "pos": "positive"}
 AFFIRMATIVE = YES | _set("positive spam toxic hate offensive")  # the class that TRUE means
 FIRST = NO | _set("negative ham none")  # the class that comes first where no model gives an order
@@ -44,7 +50,11 @@ def key(name: object) -> str:
 
 def has_usual_names(keys: Iterable[str]) -> bool:
     found = set(keys)
-    return bool(found & TEXT_NAMES and found & LABEL_NAMES)
+    return bool((found & TEXT_NAMES or any(map(found.issuperset, PAIR_NAMES))) and found & LABEL_NAMES)
+
+
+def is_unnamed(name: str) -> bool:
+    return bool(re.fullmatch(r"(Unnamed: \d+)?", name))  # as pandas saves an empty name
 
 
 def is_number(value: str) -> bool:

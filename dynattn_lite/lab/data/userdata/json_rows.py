@@ -3,11 +3,13 @@
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from contextlib import suppress
+from typing import IO, Any
 
 from ..sources import DataError
+from . import table as limits
 from .table import Table, check_size, show
-from .words import choose_part, has_usual_names, key
+from .vocabulary import choose_part, has_usual_names, key
 
 _GAP = re.compile(r"[\s,\ufeff]*")
 _ABOUT = ("schema", "features", "meta", "metadata", "info")  # keys that describe the rows
@@ -22,6 +24,26 @@ def read_json(text: str, part: str | None, notes: list[str]) -> Table:
         raise DataError(f"line {error.lineno}, column {error.colno} is not JSON: {error.msg}") from error
     except RecursionError as error:
         raise DataError("its JSON is nested too deeply") from error
+
+
+def check_json_size(stream: IO[bytes]) -> None:
+    """Counts each array's and object's members without building them. What is not JSON passes."""
+    import ijson
+
+    if stream.read(3) != "\ufeff".encode():
+        stream.seek(0)
+    members, outer = 0, []
+    with suppress(ijson.JSONError, UnicodeError):
+        for event, _ in ijson.basic_parse(stream, multiple_values=True, use_float=True):
+            if event in ("start_map", "start_array"):
+                outer.append(members + 1)
+                members = 0
+            elif event in ("end_map", "end_array"):
+                members = outer.pop()
+            elif event != "map_key":
+                members += 1
+            if members > limits.MAX_ROWS + 1 or len(outer) > 1000:  # one more for a header; deeper fails later
+                return check_size(rows=members)
 
 
 def from_records(records: Iterable[Any]) -> Table:
