@@ -87,7 +87,7 @@ SAME = {
     "cr": CLEAN.replace("\n", "\r"),
     "cr-cr-lf": delimited(lineterminator="\r\r\n"),
     "gzip": gzip.compress(CLEAN.encode()),
-    **{f"parted by {each!r}": delimited(delimiter=each) for each in "\t;|@~^"},
+    **{f"parted by {each!r}": delimited(delimiter=each) for each in "\t;|@~"},
     **{f"no header, {each!r}": delimited(ROWS, delimiter=each) for each in ",\t;|@"},
     "all quoted": delimited(quoting=csv.QUOTE_ALL),
     "quoted tsv": delimited(delimiter="\t", quoting=csv.QUOTE_NONNUMERIC),
@@ -175,6 +175,15 @@ def test_small_files(read, content):
 @pytest.mark.parametrize("first", ["text", "review", "label", "42", "[1] a note", "<html> is a tag"])
 def test_a_first_row_that_looks_like_a_header_is_kept(read, first):
     assert pairs(read(delimited([(first, 1), *ROWS]))) == [(first, 1), *ROWS]
+
+
+def test_a_tsv_whose_dialects_tie_and_a_nul_in_a_text(read):
+    rows = [('"Wow", she said', 1), ('a 5" screen', 0), ("plain, dull", 0), ("'Meh'", 0)]
+    assert pairs(read(delimited([HEAD, *rows], delimiter="\t").replace("dull", "du\0ll"))) == rows
+
+
+def test_a_first_row_of_numbers_is_no_header(read):
+    assert pairs(read(delimited([(0, "1,000"), *(row[::-1] for row in ROWS)]))) == [("1,000", 0), *ROWS]
 
 
 def test_repeated_texts_are_not_taken_for_labels(read):

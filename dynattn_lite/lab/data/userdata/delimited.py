@@ -4,13 +4,14 @@ import csv
 import re
 from collections.abc import Iterator, Sequence
 from statistics import mode
+from typing import Any
 
 from ..sources import DataError
 from . import table as limits
-from .table import Table, cell, check_size
+from .table import Table, cell, check_size, failing_as
 from .vocabulary import is_unnamed
 
-_SEPARATORS = "\t,;|@~^"
+_SEPARATORS = "\t,;|@~"
 _SAMPLE = 100_000  # characters
 _LINE = re.compile(r"[^\r\n]*+(?:\r\n?|\n)|[^\r\n]+")
 _FASTTEXT = re.compile(r"(?<!\S)__label__[^\s,;|]+(?!\S)")
@@ -20,12 +21,10 @@ _NO_LABELS = f"no label column was found beside the texts; part the two with a t
 
 
 def read_delimited(text: str, notes: list[str]) -> Table:
-    import clevercsv
-
     check_size(rows=text.count("\n") // 5, cells=max(map(text.count, _SEPARATORS + "\r")))  # a text may span lines
     declared = re.match(r'"?sep=([^\r\n" ])"?[,;\t]*(?=[\r\n])', text, re.IGNORECASE)
     text = text[declared.end() :] if declared else text
-    lines = [line for line in re.split("[\r\n]", text[:_SAMPLE]) if line.strip()]
+    lines = [line for line in re.split("[\r\n]", text[:_SAMPLE].replace("\0", "")) if line.strip()]
     if not lines:
         return Table()
     if _most([bool(_FASTTEXT.match(line.strip())) for line in lines]):
@@ -33,17 +32,17 @@ def read_delimited(text: str, notes: list[str]) -> Table:
     if all(map(_NUMBERED.match, lines)) and not all(re.search(r"\t|[,;|] ?[\w.]+\s*$", line) for line in lines):
         return _prefixed(text, _NUMBERED)
     sample = "\n".join(lines[: -1 if len(text) > _SAMPLE else None] or lines)
-    found = clevercsv.Detector().detect(sample, list(declared[1] if declared else _SEPARATORS), method="consistency")
-    separator = declared[1] if declared else found and found.delimiter
-    if not separator:
+    found = _best_dialects(sample, declared[1] if declared else _SEPARATORS)
+    separators = {declared[1]} if declared else {each.delimiter for each in found}
+    if len(separators) > 1 or not (separator := separators.pop()):
         raise DataError(_NO_LABELS)
-    quote = _confirmed_quote(text, separator, found.quotechar if found else "")
+    quote = _confirmed_quote(text, separator, {each.quotechar for each in found})
     if quote == "'":
         notes.append("Single quotes around a cell were read as its bounds, not as part of the text.")
     if not quote and '"' in text:
         notes.append("The cells are not quoted, so quotation marks were kept as part of the texts.")
     escape = "\\" + quote  # as R and Spark write a quote
-    escaped = quote and escape in text and (escape not in sample or (found and found.escapechar == "\\"))
+    escaped = quote and escape in text and (escape not in sample or any(each.escapechar == "\\" for each in found))
     if escaped and quote in _quoted_cell(separator, quote).sub("", text):
         text = text.replace(escape, quote * 2)
     table = Table(unit="line", delimiter=separator, written=lambda: _rows(text, separator, quote, exact=True))
@@ -55,20 +54,32 @@ def read_delimited(text: str, notes: list[str]) -> Table:
     return table
 
 
+@failing_as("its separator cannot be found")
+def _best_dialects(sample: str, separators: str) -> list[Any]:
+    """All that tie, because CleverCSV's own choice is none at all where they differ only in their quotes."""
+    from clevercsv.consistency import ConsistencyDetector
+    from clevercsv.potential_dialects import get_dialects
+
+    detector, dialects = ConsistencyDetector(), get_dialects(sample, delimiters=list(separators))
+    return detector.get_best_dialects(detector.compute_consistency_scores(sample, dialects))
+
+
 def _quoted_cell(separator: str, quote: str) -> re.Pattern[str]:
     inside = f"[^{re.escape(separator)}\r\n]"
     return re.compile(f"(?<!{inside}) *+{quote}([^{quote}]*+(?:{quote * 2}[^{quote}]*+)*+){quote}(?!{inside})")
 
 
-def _confirmed_quote(text: str, separator: str, found: str) -> str:
+def _confirmed_quote(text: str, separator: str, found: set[str]) -> str:
     """CleverCSV sees only the start of the file, and takes a text that is a whole quotation for a quoted cell."""
-    if found == "'" and _is_quoting(text, separator, found):
-        return found
+    if "'" in found and '"' not in found and _is_quoting(text, separator, "'"):
+        return "'"
     if separator != "\t":
-        return '"' if found == '"' or '\\"' in text or _quoted_cell(separator, '"').search(text) else ""
-    widths = {line.count("\t") for _, line in _lines(text) if line.strip()}
-    whole = not found and '"' in text[:_SAMPLE] and len(widths) == 1
-    return '"' if not whole and _is_quoting(text, separator, '"') else ""
+        return '"' if found == {'"'} or '\\"' in text or _quoted_cell(separator, '"').search(text) else ""
+    if '"' not in found and '"' in text:  # a quote left open may start a cell of several lines, unless rows are whole
+        lines = [line for _, line in _lines(text) if line.strip()]
+        if any(line.count('"') % 2 for line in lines) and len({line.count("\t") for line in lines}) == 1:
+            return ""
+    return '"' if _is_quoting(text, separator, '"') else ""
 
 
 def _is_quoting(text: str, separator: str, quote: str) -> bool:

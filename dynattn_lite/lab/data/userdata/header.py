@@ -58,7 +58,7 @@ def _find(
         return recurs(index) or known or any(map(is_number, row))
 
     for index, row in top.items():
-        numbered = index == 0 and row in (["0", "1"], ["", "0", "1"])  # by pandas
+        numbered = index == 0 and table.rows[0] in (["0", "1"], ["", "0", "1"])  # by pandas
         named = has_usual_names(row) or (asked and set(asked) <= set(",".join(row).split(","))) or numbered
         if named and sum(recurs(above) for above in top if above < index) < 2:
             if numbered:
