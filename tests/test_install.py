@@ -10,9 +10,11 @@ import pytest
 ROOT = Path(__file__).resolve().parents[1]
 CHECK = """
 import pathlib, torch, transformers, dynattn_lite
-from dynattn_lite.lab import Data, chain, paths
+from dynattn_lite.lab import Data
 from dynattn_lite.lab.data import lexicons, origins
-from dynattn_lite.lab.scorecard import paper_table
+from dynattn_lite.lab.runner import packs
+from dynattn_lite.lab.studies import paper_table
+from dynattn_lite.lab.support import notebook, paths
 
 here = pathlib.Path.cwd()
 assert pathlib.Path(dynattn_lite.__file__).is_relative_to(here) and paths.bundled().is_relative_to(here)
@@ -20,8 +22,8 @@ assert len(Data("sample").texts()) == 500 and "movie" in lexicons.wordnet_synony
 assert "the" in lexicons.stopwords() and lexicons.read(paths.bundled("data", "lexicons", "tagger.json.gz"))
 assert paths.bundled("data", "lexicons", "LICENSE-WordNet").exists()
 assert all(origins.listing(name)["downloads"] for name in origins.ORIGINS)
-assert len(paper_table("table_iv")) and chain.chapters()
-assert pathlib.Path(paths.__file__).with_name("auditing").joinpath("report.jinja").exists()
+assert len(paper_table("table_iv")) and notebook.chapters() and packs.read(paths.bundled("data", "results"), "t5-small")
+assert pathlib.Path(paths.__file__).parents[1].joinpath("auditing", "report.jinja").exists()
 
 pathlib.Path("vocab.txt").write_text("[PAD]\\n[UNK]\\n[CLS]\\n[SEP]\\n[MASK]\\na")
 tokenizer = transformers.BertTokenizerFast("vocab.txt")
@@ -42,6 +44,7 @@ def test_an_installed_copy(source, tmp_path):
     if source == "wheel":
         pip("wheel", ROOT, "--wheel-dir", tmp_path)
         requirement = next(tmp_path.glob("*.whl"))
+        assert requirement.stat().st_size <= 12e6
     elif (ROOT / ".git").exists():
         requirement = f"git+{ROOT.as_uri()}"
     else:

@@ -8,6 +8,9 @@ import torch
 import transformers
 
 from dynattn_lite.lab import Data, Lab, Victim
+from dynattn_lite.lab.analysis.results import VALUES, Results
+from dynattn_lite.lab.runner import packs, records
+from dynattn_lite.lab.support import paths
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -67,3 +70,25 @@ def put(tmp_path, monkeypatch):
         os.utime(folder / name, ns=(1, 1))  # as an unpacked archive might leave it: only the content tells of a change
 
     return put
+
+
+@pytest.fixture
+def tidy():
+    """Makes `compare`'s table from {(victim, attack, defence, measure): estimate}."""
+
+    def tidy(cells):
+        rows = [
+            (v, "amazon", a, a and "believes", d, m, x.value, x.low, x.high, x.n, x)
+            for (v, a, d, m), x in cells.items()
+        ]
+        return Results(rows, columns=["victim", "data", "attack", "attacker", "defence", "measure", *VALUES])
+
+    return tidy
+
+
+@pytest.fixture(scope="session")
+def published():
+    """The lines of each published file of records, under its name."""
+    folder = paths.bundled("data", "results")
+    files = (file for victim in packs.victims(folder) for file in packs.read(folder, victim).items())
+    return {name: records.parse(content, name) for name, content in files}

@@ -136,7 +136,7 @@ def test_a_rerun_replaces_its_own_chapters_claims_and_says_so(book, tmp_path):
     ("question", "words"),
     [("clean accuracy", "clean accuracy"), ("bottleneck", "trained defences"), ("easier", "above fine-tuning")],
 )
-def test_claims_that_are_found_by_their_wording_reach_the_front_page(question, words):
+def test_the_front_page_finds_by_their_fields_the_claims_that_a_reader_would(question, words):
     line = next(line for line in Results(ROOT).findings().splitlines() if question in line)
     with (ROOT / "data/results/scorecard.csv").open() as stream:
         worded = [

@@ -3,6 +3,7 @@
 from typing import Any
 
 from .client import Client
+from .completing import Completing
 from .generating import Generating
 from .service import Service
 
@@ -11,5 +12,10 @@ __all__ = ["Client", "Generating", "Service", "serve"]
 
 def serve(model: Any, tokenizer: Any, task: str | None = None, **options: Any) -> Service:
     """A classifier or a generator that answers texts with `ask`. `task` is what a generator reads before each text."""
-    kind = Generating if model.config.is_encoder_decoder and model.can_generate() else Service
+    writer = Generating if model.config.is_encoder_decoder else Completing
+    kind = writer if _writes(model) else Service
     return kind(model, tokenizer, task, **options)
+
+
+def _writes(model: Any) -> bool:
+    return bool(model.can_generate() and model.get_output_embeddings() is not None)

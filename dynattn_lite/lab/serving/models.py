@@ -44,8 +44,9 @@ def load_classifier(name: str, classes: Sequence[str] = ()) -> tuple[Any, Any]:
 
 
 def load_generator(name: str) -> tuple[Any, Any]:
+    kind = AutoModelForSeq2SeqLM if read_config(name).is_encoder_decoder else transformers.AutoModelForCausalLM
     with _quiet():
-        return AutoModelForSeq2SeqLM.from_pretrained(name, **_SAFE).eval(), load_tokenizer(name)
+        return kind.from_pretrained(name, **_SAFE).eval(), load_tokenizer(name)
 
 
 def load_encoder(name: str) -> tuple[Any, Any]:

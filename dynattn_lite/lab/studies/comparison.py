@@ -104,7 +104,10 @@ def compare(
             check_name("attack", each, recipes)
     plan: dict[_Row, Experiment] = {}
     for (name, defence), measure in product(defences.items(), _measures(measures, victim)):
-        setting, kind = (defence,) if isinstance(defence, Defence) else tuple(defence or ()), MEASURES[measure][0]
+        setting, kind = (
+            tuple(defence) if isinstance(defence, tuple | list) else (defence,) * bool(defence),
+            MEASURES[measure][0],
+        )
         if kind == "clean":
             plan[_Row("", "", name, measure)] = contest.predict(setting)
             continue
@@ -113,6 +116,8 @@ def compare(
         ):
             recipe = replace(recipes[attack], **attackers[attacker])
             plan[_Row(attack, attacker, name, measure)] = _experiment(contest, kind, recipe, setting)
+    if not plan:
+        raise ValueError("these attacks and measures leave nothing to measure")
     records = lab.run(plan)
     rows = [(victim.name, data.title, *row, *_values(row.measure, plan[row], records[row])) for row in plan]
     table = Results(rows, columns=["victim", "data", *_Row._fields, *VALUES])

@@ -17,6 +17,7 @@ from ..victims.hardening import A2T, AdversarialTraining, Bottleneck, Practice
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 SST2 = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+DISTILGPT2 = "distilbert/distilgpt2"
 BERT_BASE = "google-bert/bert-base-cased"
 
 # Epochs and learning rate, checked on validation texts but not searched for.
@@ -81,6 +82,8 @@ class Profile:
         generator_words: The longest text that the T5 is given, if it is to be shorter than the classifiers'.
         second_opinion: The larger BERT that the proofreader is carried over to.
         largest: The paper's own BERT.
+        families: The classifiers that the recommended setting is tried on.
+        chat: The language model.
         full_corpora: Read whole corpora from the hub, and not the book's samples.
         files: The test texts of each file that `with_file` added.
     """
@@ -109,6 +112,8 @@ class Profile:
     generator_words: int | None = None
     second_opinion: str = "google-bert/bert-base-uncased"
     largest: str = "google-bert/bert-large-cased"
+    families: tuple[str, ...] = (MINILM, SST2, "distilbert/distilroberta-base", "albert/albert-base-v2", DISTILGPT2)
+    chat: str = "HuggingFaceTB/SmolLM2-135M-Instruct"
     full_corpora: bool = False
     files: Mapping[str, Data] = field(default_factory=dict)
 
@@ -258,7 +263,7 @@ PROFILES = {
         "smoke",
         MINILM,
         MINILM,
-        "distilbert/distilgpt2",
+        DISTILGPT2,
         "google-t5/t5-small",
         {"amazon": 4, "ted": 2},
         clean=20,
@@ -279,12 +284,14 @@ PROFILES = {
         generator_words=10,
         second_opinion=MINILM,
         largest=MINILM,
+        families=(MINILM,),
+        chat=DISTILGPT2,
     ),
     "book": Profile(
         "book",
         MINILM,
         BERT_BASE,
-        "distilbert/distilgpt2",
+        DISTILGPT2,
         "google-t5/t5-small",
         {"amazon": 125, "twitter": 120, "enron": 60, "yelp": 100, "ted": 50},
         clean=500,

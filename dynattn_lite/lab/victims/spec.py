@@ -30,7 +30,7 @@ class Victim(Identified):
         train_texts: Train on the first so many texts. Default: all.
         virtual_tokens: The length of a prefix or a prompt.
         seed: Seeds the new weights, the order of the texts and dropout.
-        task: For an encoder-decoder model, the words put before each text, such as ``"summarize: "``.
+        task: For an encoder-decoder or a language model, the words put before each text, such as ``"summarize: "``.
         backdoor: A ``BadNets`` or a ``POR`` from ``victims.backdoors``, to plant during training.
         hardening: An ``AdversarialTraining``, a ``Bottleneck`` or a ``Practice`` from ``victims.hardening``.
     """

@@ -1,5 +1,6 @@
 """`dynattn run` and `dynattn publish`, on a checkout of two small chapters."""
 
+import tarfile
 from dataclasses import replace
 
 import nbformat
@@ -9,6 +10,7 @@ from dynattn_lite.lab import Data, Predict, metrics
 from dynattn_lite.lab.analysis.scorecard import Claim, save
 from dynattn_lite.lab.cli import main
 from dynattn_lite.lab.pages import Chapter
+from dynattn_lite.lab.runner import packs
 from dynattn_lite.lab.runner.records import read_lines
 from dynattn_lite.lab.support import notebook, paths
 
@@ -130,7 +132,7 @@ def test_only_what_the_run_itself_claimed_and_read_is_published(checkout, victim
     chapter.cells[1].source = f"""
 from dynattn_lite.lab import Data, Predict, Victim, metrics
 from dynattn_lite.lab.pages import Chapter
-from dynattn_lite.lab.scorecard import Claim
+from dynattn_lite.lab.studies import Claim
 
 chapter = Chapter("other_topic", profile, out, jobs=1)
 chapter.lab.run({asked!r})
@@ -149,9 +151,18 @@ chapter.score([Claim("Table I", "it helps", 0.5, metrics.share([1, 0, 1, 0]))])"
     (checkout / "lost").rename(checkout / "runs/book/records")
     assert main(["publish", "2"]) == main(["publish", "2"]) == 0
 
-    (file,) = checkout.glob("data/results/*/*.jsonl")
+    (pack,) = checkout.glob("data/results/*.tar.xz")
+    with tarfile.open(pack) as archive:
+        archive.extractall(checkout / "unpacked", filter="data")
+    (file,) = checkout.glob("unpacked/*/*.jsonl")
     assert [line.get("index") for line in read_lines(file)] == [None, 0, 1, 2]
     header, row, kept = (checkout / "data/results/scorecard.csv").read_text().splitlines()
-    assert header == "ref,claim,paper,ours,low,high,n,verdict"
-    assert row == "Table I,it helps,0.5,0.5,0.15,0.85,4,reproduced"
+    assert header == "ref,claim,paper,ours,low,high,n,verdict,data,victim,attack,defence,against,measure"
+    assert row.startswith("Table I,it helps,0.5,0.5,0.15,0.85,4,reproduced,")
     assert kept.startswith("Table I,from sums,")
+
+    packs.write(pack.parent, "unread", {"unread/predict-sample-0-0.jsonl": b""})
+    assert main(["publish", "2"]) == 0 and len(packs.victims(pack.parent)) == 2
+    before = pack.read_bytes()
+    assert main(["run", "1"]) == main(["publish"]) == 0
+    assert list(pack.parent.glob("*.tar.xz")) == [pack] and pack.read_bytes() == before

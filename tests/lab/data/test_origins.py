@@ -14,7 +14,6 @@ import pytest
 from dynattn_lite.lab import Data
 from dynattn_lite.lab.data import DataError, lexicons, origins
 from dynattn_lite.lab.data.sources import SOURCES, read_file
-from dynattn_lite.lab.runner.records import read_lines
 from dynattn_lite.lab.support import keys, paths
 
 USERS_MIRROR = os.environ.get("DYNATTN_MIRROR")  # read before the session replaces it
@@ -198,18 +197,18 @@ def test_every_corpus_and_list_has_a_listing():
 
 
 @pytest.mark.skipif(not USERS_MIRROR, reason="downloads every origin: set DYNATTN_MIRROR to run it")
-def test_the_origins_give_the_published_fingerprints(monkeypatch, tmp_path):
+def test_the_origins_give_the_published_fingerprints(monkeypatch, tmp_path, published):
     monkeypatch.setenv("DYNATTN_MIRROR", USERS_MIRROR)
     monkeypatch.setenv("DYNATTN_CACHE_DIR", str(tmp_path))
-    runs = (line for path in paths.bundled("data", "results").glob("*/*.jsonl") for line in read_lines(path))
+    runs = (line for lines in published.values() for line in lines)
     checked = set()
-    for what, published in {pair for run in runs for pair in run.get("made_by", {}).items()}:
+    for what, fingerprint in {pair for run in runs for pair in run.get("made_by", {}).items()}:
         kind, _, which = what.partition(" ")
         name, *details = which.split("/")
         if kind == "lexicon":
-            assert lexicons.fingerprint(name) == published, what
+            assert lexicons.fingerprint(name) == fingerprint, what
         elif kind == "data" and name in SOURCES:
-            assert Data(name, details[0], int(details[1])).fingerprint() == published, what
+            assert Data(name, details[0], int(details[1])).fingerprint() == fingerprint, what
         else:
             continue
         checked.add(name)

@@ -1,6 +1,6 @@
 """What a built-in class computes may change only together with its `revision`, or stale records would be reused.
 
-After raising one, store the new results with ``python tests/lab/test_revisions.py``.
+After raising one, store the new results with ``python tests/lab/experiments/test_revisions.py``.
 """
 
 import json

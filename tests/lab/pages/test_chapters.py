@@ -7,11 +7,12 @@ from functools import partial
 
 import matplotlib.pyplot as plt
 import nbformat
+import pandas as pd
 import papermill
 import pytest
 import transformers
 
-from dynattn_lite.lab import Profile, Victim
+from dynattn_lite.lab import Data, Profile, Victim, studies
 from dynattn_lite.lab.pages import Chapter, display, rehearsal
 from dynattn_lite.lab.pages.parameters import checked
 from dynattn_lite.lab.runner.one_origin import MixedOriginsError
@@ -189,6 +190,35 @@ def test_no_experiment_outgrows_a_small_n(topic, tmp_path):
     assert max(each.n for each in rehearse(topic, tmp_path, large.sized(4), n=4).asked) <= 20
 
 
+@pytest.fixture
+def own_file(tmp_path):
+    rows = [(text, ("Negative", "Positive")[label]) for text, label in Data("sample", "train", 14).texts(200)]
+    pd.DataFrame(rows, columns=["review", "stars"]).to_csv(path := tmp_path / "My Reviews, 2.csv", index=False)
+    return str(path)
+
+
+@pytest.mark.parametrize("topic", sorted(CHAPTERS.keys() - {"the_method", "generation", "your_own_model"}))
+def test_every_classification_chapter_takes_a_file_at_the_books_scale(topic, own_file, small_bert, monkeypatch, shown):
+    book = replace(Profile.named("book"), lexicon="wordnet", amazon_tunings=("fine",), corpus="sample")
+    book = replace(book, harder=book.harder._replace(settings=1), clean=400, validation=30, max_words=None)
+    monkeypatch.setitem(profiles.PROFILES, "book", book)
+    plans, rehearse = [], rehearsal.rehearse
+    monkeypatch.setattr(rehearsal, "rehearse", lambda *given: plans.append(rehearse(*given)) or plans[-1])
+    execute(code_of(topic)[:2], data=own_file)
+    assert "My Reviews, 2.csv" in {each.data.title for each in plans[-1].asked}
+    assert any("Of the texts in My Reviews, 2.csv" in page for page in shown)
+
+
+def test_a_chapter_on_a_file_measures_its_texts_and_judges_no_claim_of_the_papers(own_file, classifier, tmp_path):
+    run = execute(
+        code_of("three_threat_models"), profile="smoke", data=own_file, model=classifier, attacks="pwws", jobs=1
+    )
+    assert set(run["results"].data) == {"My Reviews, 2.csv"} and not run["claims"]
+    tested, choosing = run["results"].one("ACC", defence="none").records, run["texts"].part("validation").texts()
+    assert set(tested.text) <= {each.id for each in Data.from_file(own_file).texts()} - {each.id for each in choosing}
+    assert not any("Reviews" in file.read_text() + str(file) for file in tmp_path.glob("runs/*/records/*/*.jsonl"))
+
+
 def test_only_the_papers_setting_gets_verdicts(monkeypatch, tmp_path, shown):
     def verdicts(**parameters):
         variables = execute(code_of("three_threat_models"), tunings="fine,prefix", attacks="textfooler", **parameters)
@@ -196,8 +226,8 @@ def test_only_the_papers_setting_gets_verdicts(monkeypatch, tmp_path, shown):
 
     assert "other setting" not in verdicts(beta=0).values()
     # The published records stand in for a run at another β: what changes is which setting is the paper's.
-    papers = profiles.paper_setting
-    monkeypatch.setattr(profiles, "paper_setting", lambda tuning, beta=0.2, *m: papers(tuning, beta, *m))
+    papers = studies.paper_setting
+    monkeypatch.setattr(studies, "paper_setting", lambda tuning, beta=0.2, *m: papers(tuning, beta, *m))
     judged = {claim for claim, verdict in verdicts(beta=0).items() if verdict != "other setting"}
     assert judged == {"prefix: undefended, ASR_Q is above fine-tuning's"}
     assert "other setting" in (tmp_path / "runs/book/claims/three_threat_models.csv").read_text()

@@ -1,5 +1,4 @@
 import inspect
-import json
 import re
 
 import nbformat
@@ -79,7 +78,7 @@ def test_committed_chapters_are_executed_and_clean(path):
             assert cell.metadata["mystnb"]["image"]["alt"]
 
 
-def test_every_published_record_is_still_found_by_its_key():
+def test_every_published_record_is_still_found_by_its_key(published):
     """The keys are the format: if one changed, a release's records would be orphaned."""
     import dynattn_lite
     from dynattn_lite import lab
@@ -98,9 +97,25 @@ def test_every_published_record_is_still_found_by_its_key():
             return kind(**fields | ({"n": 1} if "n" in inspect.signature(kind).parameters else {}))
         return tuple(rebuild(each) for each in value) if isinstance(value, list) else value
 
-    files = list(paths.bundled("data", "results").glob("*/*.jsonl"))
-    assert files
-    for file in files:
-        run, *records = map(json.loads, file.read_text().splitlines())
-        assert f"-{digest(rebuild(run['experiment']))}-" in file.name
+    assert published
+    for name, (run, *records) in published.items():
+        assert f"-{digest(rebuild(run['experiment']))}-" in name
         assert records
+
+
+def test_the_published_records_are_few_files_and_small():
+    sizes = [file.stat().st_size for file in paths.bundled("data", "results").rglob("*") if file.is_file()]
+    assert len(sizes) <= 100 and sum(sizes) <= 15e6
+
+
+def test_chapters_import_from_six_documented_modules():
+    sources = (
+        cell.source for path in chain.chapters() for cell in nbformat.read(path, 4).cells if cell.cell_type == "code"
+    )
+    used = {
+        name
+        for source in sources
+        for name in re.findall(r"^\s*(?:from|import) (dynattn_lite\S*)", source, re.MULTILINE)
+    }
+    documented = re.findall(r"^\| `(dynattn_lite\S*)` \|", paths.bundled("book", "lab.md").read_text(), re.MULTILINE)
+    assert used == set(documented) and len(used) <= 6

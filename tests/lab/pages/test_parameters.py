@@ -13,13 +13,12 @@ import pytest
 
 import dynattn_lite
 from dynattn_lite import DynamicAttention
-from dynattn_lite.lab import Lab, pages, victims
+from dynattn_lite.lab import Lab, pages, studies, victims
 from dynattn_lite.lab.auditing import inputs, study
 from dynattn_lite.lab.chain import execution as chain
 from dynattn_lite.lab.data import origins
 from dynattn_lite.lab.pages import display
 from dynattn_lite.lab.studies import profiles
-from dynattn_lite.lab.studies import settings as tuning
 from dynattn_lite.lab.support.keys import describe
 from dynattn_lite.lab.victims.store import weights
 
@@ -53,6 +52,7 @@ CHANGES = {
     "label_column": ("stars", '"label_column": "stars"'),
     "label_map": ("no=0,yes=1", '"label_map": {"no": "0", "yes": "1"}'),
     ("fragile_texts", "data"): ("twitter", '"name": "twitter"'),
+    ("quick_start", "data"): ("amazon", '"name": "amazon"'),
     ("stability", "data"): ("sample", '"name": "sample"'),
     ("stability", "tuning"): ("head", '"tuning": "head"'),
     ("dataset_shift", "data"): ("sample", '"name": "sample"'),
@@ -99,7 +99,7 @@ def watch(monkeypatch, tmp_path):
     monkeypatch.setattr(profiles, "is_classifier", lambda model: False)
     monkeypatch.setattr(plt, "show", lambda: None)
     # The search for a tuned setting would see the model and the seed before the chapter's own experiments do.
-    monkeypatch.setattr(tuning, "choose_setting", lambda *_: tuning.Choice(DynamicAttention(0.4), None))
+    monkeypatch.setattr(studies, "choose_setting", lambda *_: studies.settings.Choice(DynamicAttention(0.4), None))
 
     def watch(sign, left_out=None):
         def spy(owner, name, seen, otherwise=None):

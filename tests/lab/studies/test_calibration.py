@@ -1,6 +1,7 @@
 import json
 import warnings
 from dataclasses import asdict
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -33,7 +34,9 @@ def scripted(lost, fooled, successes=40):
         frame["predicted"] = [[int(i < wrong)] for i in range(experiment.n)]
         return frame.assign(outcome=np.where(frame.index < successes, "success", "failure")) if replay else frame
 
-    return calibration.search(lambda plan: {k: answer(e) for k, e in plan.items()}, Victim("none"), DATA, 0.01, 0)
+    return calibration.search(
+        SimpleNamespace(run=lambda plan: {k: answer(e) for k, e in plan.items()}), Victim("none"), DATA, 0.01, 0
+    )
 
 
 def test_the_strongest_affordable_setting_wins():

@@ -1,15 +1,14 @@
 """Choosing a setting, above all when the attack has found no text."""
 
-from itertools import permutations
 from types import SimpleNamespace
 
 import pandas as pd
 import pytest
 
 from dynattn_lite import DefensiveDropout, DynamicAttention, KnownWords, ProTransformer
-from dynattn_lite.lab import Data, Profile, Recipe, Replay, Victim, metrics
+from dynattn_lite.lab import Data, Profile, Recipe, Replay, Victim
 from dynattn_lite.lab.contest import Contest, chosen
-from dynattn_lite.lab.studies import settings as tuning
+from dynattn_lite.lab.studies import choose_setting
 from dynattn_lite.lab.variants import HideRare, LatentNoise, Proofread, RareAndAttended, Vote
 
 VICTIM = Victim("none", Data("sample"))
@@ -29,17 +28,10 @@ def scripted(outcome="failure", lost=0):
 @pytest.mark.parametrize("lost", [0, 5], ids=["all are affordable", "none is"])
 def test_the_grids_gentlest_is_chosen_but_a_measured_tie_goes_to_the_first(lost):
     def choice(outcome):
-        return tuning.choose_setting(scripted(outcome, lost), Profile.named("smoke"), VICTIM).setting
+        return choose_setting(scripted(outcome, lost), Profile.named("smoke"), VICTIM).setting
 
     assert choice("failure") == DynamicAttention(0.8, (0.1, 0.2))
     assert choice("success") == DynamicAttention(0, (0.1, 0.2))
-
-
-def test_by_default_the_gentlest_changes_the_fewest_answers():
-    before, nothing = metrics.share([1, 1, 0, 0]), metrics.share([])
-    lucky, churning, gentle = (metrics.share(after) - before for after in ([1, 1, 1, 0], [0, 1, 1, 0], [1, 1, 0, 0]))
-    for changes in permutations([lucky, churning, gentle]):
-        assert changes[tuning.best_of(changes, [nothing] * 3)] is gentle
 
 
 @pytest.mark.parametrize(
@@ -65,8 +57,7 @@ def test_a_contest_takes_the_gentlest_of_a_kind_in_any_order(gentle, harsh):
     assert chosen(trials).setting.tolist() == [gentle, gentle]
 
 
-def test_a_contest_measures_which_of_several_kinds_is_gentlest(victim, lab, monkeypatch):
-    monkeypatch.setattr(tuning, "MAX_DROP", 1)
+def test_a_contest_measures_which_of_several_kinds_is_gentlest(victim, lab):
     contest, hopeless = Contest(victim, Data("sample", "validation", 16), n=2, clean=20), Recipe("pwws", max_queries=1)
     settings = [(DefensiveDropout(0.3),), (LatentNoise(0.5),), (DynamicAttention(0.5),)]
     gentle = (
@@ -74,6 +65,13 @@ def test_a_contest_measures_which_of_several_kinds_is_gentlest(victim, lab, monk
         LatentNoise(0.001),
         Vote(),
     )  # many parts, with little effect
-    trials = contest.try_out(lab, hopeless, {"last": [*settings, gentle], "first": [gentle, *settings]})
+    trials = contest.try_out(lab, hopeless, {"last": [*settings, gentle], "first": [gentle, *settings]}, max_drop=1)
     assert not any(each.n for each in trials["ASR_S"])
     assert chosen(trials).setting.tolist() == [gentle, gentle]
+
+
+@pytest.mark.parametrize(("lost", "tried"), [(0, 3), (5, 1)])
+def test_a_ladder_is_left_at_its_first_setting_that_costs_too_much(lost, tried):
+    contest, ladder = Contest(VICTIM, Data("sample"), 10, 10), [(DynamicAttention(beta),) for beta in (0.8, 0.4, 0)]
+    trials = contest.try_out(scripted("success", lost), Recipe("pwws"), {"one": ladder}, ladders=True)
+    assert trials.setting.tolist() == ladder[:tried]

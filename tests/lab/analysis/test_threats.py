@@ -1,0 +1,168 @@
+"""The tables and figures of the threat models, on rates that can be checked by hand."""
+
+from itertools import product
+
+import matplotlib.pyplot as plt
+import pandas as pd
+import pytest
+
+from dynattn_lite import DynamicAttention
+from dynattn_lite.lab import Profile, metrics
+from dynattn_lite.lab.pages import bars, threats
+from dynattn_lite.lab.studies import Claim, paper_rows, query_claims, threat_claims, verdicts
+
+QUERIED = ["ASR_D", "ASR_Q", "Query", "ACC under attack"]
+THEIRS = paper_rows("amazon")
+
+
+def tenths(count):
+    return metrics.share([1] * count + [0] * (10 - count))
+
+
+@pytest.fixture
+def ours(tidy):
+    """Each defence adds a tenth, prefixes add one, and PWWS adds two. The tuned prefix met no queries from PWWS."""
+    cells = {}
+    for victim, (place, name) in product(("fine", "prefix"), enumerate(threats.ORDER)):
+        cells[victim, "", name, "ACC"] = tenths((9, 5, 8, 7, 4)[place])
+        for attack, measure in product(("textfooler", "pwws"), ["ASR_S", "ASR_M", *QUERIED]):
+            cells[victim, attack, name, measure] = tenths(place + (victim == "prefix") + 2 * (attack == "pwws"))
+    return unqueried(tidy(cells), "tuned")
+
+
+def unqueried(ours, *defences):
+    return ours[
+        ~(
+            (ours.victim == "prefix")
+            & (ours.attack == "pwws")
+            & ours.defence.isin(defences)
+            & ours.measure.isin(QUERIED)
+        )
+    ]
+
+
+def test_a_mean_over_attacks_counts_each_text_once_and_needs_every_attack(ours):
+    row = ours.grid(victim="prefix").loc["tuned"]
+    assert (row["ASR_S"].value, row["ASR_S"].n) == (pytest.approx(0.4), 10)
+    assert pd.isna(row["ASR_Q"])
+    with pytest.raises(ValueError, match="met different attacks"):
+        ours.change("ASR_Q", "tuned", victim="prefix")
+    assert ours.change("ASR_Q", "tuned", victim="prefix", attack="textfooler").value == pytest.approx(0.2)
+
+
+def test_only_attacks_are_ever_averaged(ours):
+    with pytest.raises(ValueError, match="differ in their victim"):
+        ours.one("ASR_S", defence="none")
+    with pytest.raises(ValueError, match="differ in their defence"):
+        ours.grid("victim")
+    with pytest.raises(KeyError, match="no ASR_S"):
+        ours.one("ASR_S", defence="misspelt")
+
+
+def test_findings_say_nothing_of_an_attack_that_was_not_run(ours):
+    paper, tuned, dropout = threats.findings(ours, "prefix", DynamicAttention()).splitlines()[2:]
+    assert "and accuracy by +10.0 points" in paper and "and accuracy by +30.0 points" in dropout
+    assert "ASR_Q by +10.0 points" in paper and "ASR_Q by +30.0 points" in dropout
+    assert "40.0%" in tuned and "query" not in tuned
+
+
+def test_claims_on_queries_average_the_same_attacks_on_both_sides(ours):
+    of_dropout, of_victims = query_claims("Table IV", ours, THEIRS, "prefix")
+    assert of_victims.paper == pytest.approx((0.7848 + 0.8819) / 2 - (0.4753 + 0.6129) / 2)  # without TextBugger
+    assert (of_victims.ours.value, of_dropout.ours.value) == pytest.approx((0.1, 0.2))
+    assert (of_dropout.victim, of_dropout.defence, of_dropout.measure) == ("prefix", "dropout", "ASR_Q")
+
+
+def test_no_claim_rests_on_a_query_attack_that_was_not_run(ours):
+    def claimed(*spared):
+        its = unqueried(ours, *spared)
+        return {each.claim for find in (threat_claims, query_claims) for each in find("", its, THEIRS, "prefix")}
+
+    assert claimed() - claimed("dropout", "fusion") == {
+        "prefix pwws: fusion's ASR_D is below dynamic attention's",
+        "prefix: dropout's ASR_Q is below dynamic attention's",
+    }
+    assert claimed("dropout", "fusion") - claimed("dropout", "fusion", "dynamic attention") == {
+        f"prefix pwws: dynamic attention {words}" for words in ("lowers ASR_D", "lowers ASR_Q", "raises Query")
+    }
+
+
+def test_verdicts_are_counted_over_attacks_for_each_victim():
+    claims = [
+        Claim("", "it helps", 0.5, tenths(5), victim="fine", subject="one"),
+        *[Claim("", "it helps", 0.99, tenths(5), victim="fine", subject="another")] * 2,
+        *[Claim("", "it is: easier", 0.99, tenths(0), victim="prefix", subject="not its name")] * 2,
+        Claim("", "of no one victim", 0.5, tenths(5)),
+    ]
+    assert verdicts(claims).stack().dropna().to_dict() == {
+        ("it helps", "fine"): "2\xa0partly, 1\xa0reproduced",
+        ("it is: easier", "prefix"): "2\xa0not reproduced",
+    }
+    assert verdicts(claims[2:4]).stack().dropna().tolist() == ["partly", "not reproduced"]
+    assert verdicts([]).empty
+
+
+def test_tunings_are_compared_on_amazon_with_the_profiles_models_alone():
+    book = Profile.named("book")
+    assert set(book.kinds("amazon")) == set(paper_rows("amazon").index.unique(0))
+    assert book.kinds("enron") == book.kinds("amazon", "my/model") == ("fine",)
+
+
+def test_the_first_victim_is_spared_no_query_attack():
+    smoke = Profile.named("smoke")
+    assert smoke.spared("prefix", lead="fine") == {"tuned": (), "fusion": ()}
+    assert smoke.spared("prompt", lead="fine") == {"tuned": ()}
+    assert smoke.spared("prefix", lead="prefix") == smoke.spared("larger", lead="prefix") == {}
+
+
+@pytest.mark.parametrize("setting", [(0, None, None), (None, 0.0, None), (None, None, 0.15)])
+def test_a_setting_of_ones_own_is_not_forced_on_the_other_victims(setting):
+    book = Profile.named("book")
+    assert book.kinds("amazon", None, setting) == ("fine",)
+    assert book.kinds("amazon", None, (None,) * 3) == book.amazon_tunings
+
+
+def test_a_comparison_is_worded_in_the_papers_direction(ours):
+    prompt = ours.replace({"victim": {"prefix": "prompt"}})
+    assert [next(query_claims("", prompt, THEIRS, victim)).claim for victim in ("fine", "prompt")] == [
+        "fine: dropout's ASR_Q is below dynamic attention's",
+        "prompt: dropout's ASR_Q is above dynamic attention's",
+    ]
+
+
+def test_a_victims_figure_shows_what_each_defence_costs_with_no_attack(ours):
+    threats.draw(ours, THEIRS, "fine")
+    ax = plt.gcf().axes[-1]
+    plt.close()
+    assert [each.get_text() for each in ax.get_xticklabels()] == ["clean", "textfooler", "pwws"]
+    assert [group[0].get_height() for group in ax.containers] == pytest.approx([0.9, 0.5, 0.8, 0.7, 0.4])
+    assert [bar.get_height() for bar in ax.containers[1]] == pytest.approx([0.5, 0.1, 0.3])
+    assert ax.lines[0].get_ydata()[0] == pytest.approx(0.93)  # the paper's undefended model
+
+
+def test_a_missing_bar_cannot_pass_for_zero():
+    figure, ax = plt.subplots()
+    bars(pd.DataFrame({"none": [tenths(0), None, metrics.share([])]}), label="ASR_Q", ax=ax)
+    plt.close(figure)
+    assert [(text.get_position()[0], text.get_text().strip()) for text in ax.texts] == [(1, "not run"), (2, "no data")]
+    assert ax.get_xlim()[1] > 2.4
+
+
+@pytest.mark.parametrize("corpus", ["amazon", "twitter", "enron"])
+def test_the_larger_bert_stands_beside_the_papers_fine_tuned_rows(corpus):
+    rows = paper_rows(corpus)
+    pd.testing.assert_frame_equal(rows.loc["larger"], rows.loc["fine"])
+
+
+def test_the_paper_is_not_credited_with_comparing_two_fine_tuned_models(ours):
+    claims = query_claims("", ours.replace({"victim": {"prefix": "larger"}}), THEIRS, "larger")
+    assert [each.claim for each in claims] == ["larger: dropout's ASR_Q is below dynamic attention's"]
+
+
+def test_resubmission_is_shown_once_for_each_defence(ours, monkeypatch):
+    shown = []
+    monkeypatch.setattr(threats, "table", lambda frame, paper: shown.append(frame))
+    threats.show(ours, None, "fine")
+    summary, *by_attack = shown
+    assert [each.value for each in summary.loc["ASR_M, mean of attacks"]] == pytest.approx([0.1, 0.2, 0.3, 0.4, 0.5])
+    assert [list(each) for each in by_attack] == [["ASR_S", *QUERIED]] * 2

@@ -1,0 +1,88 @@
+"""`compare`, against the same experiments made one by one."""
+
+import io
+
+import pandas as pd
+import pytest
+
+from dynattn_lite import DynamicAttention, ProTransformer
+from dynattn_lite.lab import Attack, Data, InvalidEvaluationWarning, Predict, Recipe, Replay, Victim, compare, metrics
+
+pytestmark = pytest.mark.filterwarnings("ignore::dynattn_lite.lab.InvalidEvaluationWarning")
+HARSH = DynamicAttention(0, (0.2, 0.6))
+
+
+class Asked(Exception):
+    pass
+
+
+def plan_of(*given, **options):
+    class Lab:
+        def run(self, plan):
+            raise Asked(plan)
+
+    with pytest.raises(Asked) as asked:
+        compare(Lab(), *given, **options)
+    return asked.value.args[0]
+
+
+def test_each_row_is_its_own_experiments_measure(lab, victim, sample):
+    table = compare(lab, victim, sample, {"none": (), "mine": HARSH}, ["pwws"], n=12, clean=30)
+    assert list(table)[:10] == "victim data attack attacker defence measure value low high n".split()  # noqa: SIM905
+    static, dynamic = (Attack(victim, sample, "pwws", each, n=12) for each in ((), HARSH))
+    expected = {
+        "ACC": metrics.accuracy(lab.run(Predict(victim, sample, HARSH, n=30, draws=3))),
+        "ASR_S": metrics.transfer_success(lab.run(Replay(static, HARSH, draws=4, successes_only=True))),
+        "ASR_M": metrics.resubmission_success(lab.run(Replay(static, HARSH, draws=10, successes_only=True, vary=True))),
+        "ASR_Q": metrics.attack_success(lab.run(dynamic)),
+        "ACC under attack": metrics.accuracy(lab.run(Replay(dynamic, HARSH, draws=10))),
+    }
+    stored = pd.read_csv(io.StringIO(table.to_csv())).query("defence == 'mine'").set_index("measure")
+    for measure, each in expected.items():
+        assert each.n and list(stored.loc[measure, "value":"n"]) == pytest.approx(
+            [each.value, each.low, each.high, each.n]
+        )
+    assert table.one("ASR_S", defence="none").value == table.one("ASR_M", defence="none").value == 1
+    assert table.change("ACC", "mine") == expected["ACC"] - metrics.accuracy(lab.run(Predict(victim, sample, n=30)))
+
+
+def test_it_warns_of_a_defence_that_does_nothing(lab, victim, sample):
+    with pytest.warns(InvalidEvaluationWarning, match="had no effect"):
+        compare(lab, victim, sample, {"none": (), "idle": DynamicAttention(1)}, n=40, measures=["clean"])
+
+
+def test_only_a_random_model_meets_the_patient_attackers_and_only_the_named_attacks_query(victim, sample):
+    defences, attackers = {"fixed": ProTransformer(), "random": HARSH}, {"patient": {"draws": 4, "confirm": 2}}
+    options = {"measures": ["ASR_Q", "ASR_S"], "attackers": attackers, "queried": {"fixed": ["pwws"]}}
+    plan = plan_of(victim, sample, defences, ["pwws", "a2t"], **options)
+    searches = {(row.defence, row.attack): each.recipe.draws for row, each in plan.items() if row.measure == "ASR_Q"}
+    assert searches == {("fixed", "pwws"): 1, ("random", "pwws"): 4, ("random", "a2t"): 4}
+    assert {each.attack.recipe for row, each in plan.items() if row.measure == "ASR_S"} == {
+        Recipe("pwws"),
+        Recipe("a2t"),
+    }
+
+
+def test_a_generator_is_measured_by_bleu():
+    plan = plan_of(Victim("t5", task="summarize: "), Data("sample"), {"mine": HARSH})
+    assert [(row.measure, each.n) for row, each in plan.items()] == [
+        (f"BLEU{x}", 100) for x in ("", " under transfer", " under attack")
+    ]
+
+
+@pytest.mark.parametrize(
+    ("options", "hint"),
+    [
+        ({"defences": [HARSH]}, "must be a dictionary"),
+        ({"defences": {"mine": DynamicAttention}}, "must be a defence"),
+        ({"attacks": ["textfoler"]}, "Did you mean 'textfooler'"),
+        ({"attacks": [Recipe("pwws"), Recipe("pwws", strict=True)]}, "have one name"),
+        ({"measures": ["BLEU"]}, "unknown measure"),
+        ({"queried": {"mien": ()}}, "Did you mean 'mine'"),
+        ({"attacks": [], "measures": ["query"]}, "nothing to measure"),
+        ({"n": 0}, "n must be"),
+    ],
+)
+def test_a_mistake_fails_before_any_work(victim, sample, options, hint):
+    with pytest.raises((TypeError, ValueError), match=hint):
+        compare(None, victim, sample, **{"defences": {"mine": HARSH}} | options)
