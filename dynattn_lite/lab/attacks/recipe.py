@@ -1,7 +1,9 @@
 """The settings of an attack."""
 
 import math
+import re
 from dataclasses import dataclass
+from typing import Any
 
 from ..data.lexicons import LEXICONS
 from ..support.validation import check_count, check_name
@@ -15,11 +17,18 @@ DEFAULT_LEXICONS = {
     "a2t": "counter-fitted",
 }
 THRESHOLDS = {"overlap": 0.8, "flat": 1.5}  # the paper's
+_QUERIES_PER_WORD = {"pwws": 8, "textbugger": 2.5, "textfooler": 2, "a2t": 1}  # rounded means over the book's texts
+# PWWS tries every candidate of every word, so its cost follows the list of swaps. The others stop early.
+_PWWS_WITH = {"erase": 2.5, "misspell": 4, "unnoticed": 2, "common": 5}
+
+Parts = tuple[list[Any], Any, Any]  # TextAttack's constraints, transformation and search method
 
 
 @dataclass(frozen=True)
 class Recipe:
     """One of TextAttack's recipes, with the paper's goal.
+
+    For an attack of your own, subclass it as a frozen dataclass, give `name` a default, and override `parts`.
 
     Args:
         name: ``pwws``, ``textfooler``, ``textbugger`` or ``a2t``.
@@ -62,10 +71,14 @@ class Recipe:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "name", str(self.name).lower())
-        check_name("attack", self.name, DEFAULT_LEXICONS)
+        if not self.is_custom:
+            check_name("attack", self.name, DEFAULT_LEXICONS)
+        elif not re.fullmatch(r"\w[\w .+-]*", self.name):  # it names the files of its records
+            raise ValueError(f"an attack's name takes letters, digits, spaces and . + - _, not {self.name!r}")
         if self.lexicon is None or (self.name, self.lexicon) == ("pwws", "stock"):  # the embedded WordNet is stock
-            object.__setattr__(self, "lexicon", DEFAULT_LEXICONS[self.name])
-        check_name("lexicon", self.lexicon, (*LEXICONS, "stock"))
+            object.__setattr__(self, "lexicon", DEFAULT_LEXICONS.get(self.name))
+        if self.lexicon is not None:
+            check_name("lexicon", self.lexicon, (*LEXICONS, "stock"))
         if not 0 < self.max_changed <= 1:
             raise ValueError(f"max_changed must be above 0 and at most 1, not {self.max_changed!r}")
         if not 0 <= self.confidence < 1:
@@ -80,6 +93,20 @@ class Recipe:
             object.__setattr__(self, name, float(getattr(self, name)))
         self._check_adaptive()
         self._check_knowledge()
+
+    def parts(self, tools: Any) -> Parts:
+        """New constraints, a transformation and a search method, for one text. `tools` is a `Toolkit`."""
+        return getattr(tools, self.name)()
+
+    @property
+    def is_custom(self) -> bool:
+        return type(self).parts is not Recipe.parts
+
+    @property
+    def queries_per_word(self) -> float:
+        """Roughly, for the forecast of a run's time. An unknown attack counts as the dearest."""
+        narrowed = [rate for option, rate in _PWWS_WITH.items() if self.name == "pwws" and getattr(self, option)]
+        return min(narrowed, default=_QUERIES_PER_WORD.get(self.name, _QUERIES_PER_WORD["pwws"]))
 
     @property
     def reads_training_texts(self) -> bool:

@@ -7,7 +7,6 @@ from functools import cache
 
 import torch
 
-from ..attacks import Recipe
 from ..data import Text
 from ..experiments.base import Experiment
 from ..experiments.queries import Attack
@@ -16,9 +15,6 @@ from ..support import hardware
 from ..victims import Victim
 from ..victims.hardening import AdversarialTraining, Bottleneck
 
-_QUERIES_PER_WORD = {"pwws": 8, "textbugger": 2.5, "textfooler": 2, "a2t": 1}  # rounded means over the book's texts
-# PWWS tries every candidate of every word, so its cost follows the list of swaps. The others stop early.
-_PWWS_WITH = {"erase": 2.5, "misspell": 4, "unnoticed": 2, "common": 5}
 _TOKENS_PER_WORD = 1.3
 _TEXTS_LOOKED_AT = 2000
 _WORTH_SAYING = 600  # seconds
@@ -66,7 +62,7 @@ def training(victim: Victim) -> float:
     if isinstance(victim.hardening, Bottleneck):
         words *= victim.hardening.steps
     elif isinstance(victim.hardening, AdversarialTraining):
-        queries = queries_per_word(victim.hardening.recipe) * sum(length**2 for length in lengths)
+        queries = victim.hardening.recipe.queries_per_word * sum(length**2 for length in lengths)
         words += (victim.epochs - 1) * victim.hardening.share * queries
     return words * count / max(1, len(lengths)) * _operations_per_word(victim.model)
 
@@ -81,13 +77,8 @@ def words_read(experiment: Experiment, text: Text) -> int:
     """About how many words the model reads to make one text's record."""
     length = len(text.text.split())
     if isinstance(experiment, Attack):
-        return round(length**2 * queries_per_word(experiment.recipe) * experiment.recipe.draws)
+        return round(length**2 * experiment.recipe.queries_per_word * experiment.recipe.draws)
     return length * getattr(experiment, "draws", 1)
-
-
-def queries_per_word(recipe: Recipe) -> float:
-    narrowed = [rate for option, rate in _PWWS_WITH.items() if recipe.name == "pwws" and getattr(recipe, option)]
-    return min(narrowed, default=_QUERIES_PER_WORD[recipe.name])
 
 
 @cache

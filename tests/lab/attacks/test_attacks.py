@@ -6,7 +6,7 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
-from unittest.mock import Mock
+from unittest.mock import Mock, mock_open
 
 import nltk
 import numpy as np
@@ -33,6 +33,7 @@ from dynattn_lite.lab import (
 from dynattn_lite.lab.attacks import stock as stock_resources
 from dynattn_lite.lab.attacks.edits import edit_between
 from dynattn_lite.lab.attacks.engine import constraints, goals, search
+from dynattn_lite.lab.attacks.engine.toolkit import Toolkit
 from dynattn_lite.lab.data import DataError, lexicons
 from dynattn_lite.lab.serving import Client, serve
 from dynattn_lite.lab.support import paths
@@ -200,18 +201,47 @@ def test_each_stand_in_constraint_rejects_some_swaps_and_not_all(name, kind, ser
     assert set() < offered(kept) < offered([])
 
 
-def test_published_settings_are_kept(service):
-    fooler, a2t, strict = build("textfooler", service), build("a2t", service), build("pwws", service, strict=True)
-    similar = fooler.constraints[-1]
-    assert (similar.metric, round(similar.threshold, 3), similar.window_size) == ("angular", 0.841, 15)
-    assert (fooler.transformation.max_candidates, a2t.transformation.max_candidates) == (50, 20)
-    assert (a2t.constraints[-1].metric, a2t.constraints[-1].threshold, a2t.search_method.wir_method) == (
-        "cosine",
-        0.9,
-        "gradient",
+def test_strict_adds_textfoolers_checks(service):
+    strict, fooler = build("pwws", service, strict=True), build("textfooler", service)
+    assert len(strict.constraints) == 2
+    assert settings_of(strict.constraints) == settings_of(fooler.constraints)
+
+
+def settings_of(part):
+    """A part's kind and all its settings. A stand-in counts as the kind that it stands in for."""
+    if isinstance(part, list):
+        return list(map(settings_of, part))
+    part = getattr(part, "typo", part)
+    if not isinstance(part, textattack.shared.utils.ReprMixin):
+        return part
+    kind = next(each for each in type(part).__mro__ if each.__module__.startswith("textattack"))
+    if isinstance(part, constraints.SentenceEncoder):
+        kind = constraints.SentenceEncoder
+    loaded = ("model", "model_name", "service", "sim_metric", "_known", "_pos_tag_cache", "_tfhub_url")
+    return kind, {name: settings_of(value) for name, value in vars(part).items() if name not in loaded}
+
+
+@pytest.mark.parametrize(
+    ("name", "published"),
+    list(zip(ATTACKS, ["PWWSRen2019", "TextFoolerJin2019", "TextBuggerLi2018", "A2TYoo2021"], strict=True)),
+)
+def test_each_recipe_has_textattacks_parts_and_settings(name, published, service, nltk_data, vectors, monkeypatch):
+    published = getattr(textattack.attack_recipes, published)
+    monkeypatch.setattr(sys.modules[published.__module__], "Attack", lambda _goal, *parts: parts)
+    monkeypatch.setitem(vars(sys.modules[constraints.SBERT.__module__]), "sentence_transformers", Mock())
+    # TextAttack's wheel lacks a file of homoglyphs.
+    monkeypatch.setitem(vars(textattack.transformations.word_swaps.word_swap_homoglyph_swap), "open", mock_open())
+    stock, local = (
+        Toolkit(Recipe(name, each), Client(service, 0), lexicons.find("wordnet")) for each in ("stock", "wordnet")
     )
-    assert list(map(type, strict.constraints)) == list(map(type, fooler.constraints))
-    assert constraints._tags(("they", "refuse", "the", "refuse", "permit")) == ["PRON", "VERB", "DET", "NOUN", "NOUN"]
+    checks, swap, method = published.build(stock.model)
+    ours, stand_ins = Recipe(name).parts(stock), Recipe(name).parts(local)
+    assert settings_of([ours[0], ours[2]]) == settings_of([checks, method])
+    assert name == "pwws" or settings_of(ours[1]) == settings_of(swap)  # WordNet's swaps have a test of their own
+    needed = [check for check in checks if type(check).__name__ != "WordEmbeddingDistance"]
+    assert settings_of([stand_ins[0], stand_ins[2]]) == settings_of([needed, method])
+    most = [getattr(getattr(x, "transformations", [x])[-1], "max_candidates", None) for x in (stand_ins[1], swap)]
+    assert most[0] == most[1]
 
 
 @pytest.fixture

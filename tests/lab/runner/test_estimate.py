@@ -1,7 +1,6 @@
 """The forecast of an attack's cost, against what the published attacks took."""
 
 from dynattn_lite.lab import Recipe
-from dynattn_lite.lab.runner.estimate import queries_per_word
 from dynattn_lite.lab.runner.records import read_lines
 from dynattn_lite.lab.support import paths
 
@@ -17,4 +16,4 @@ def test_the_forecast_of_queries_is_within_a_factor_of_two_of_the_published_reco
             rates[recipe] = sum(each["queries"] for each in attacked) / sum(each["words"] for each in attacked)
     assert {Recipe("pwws", erase=True), Recipe("pwws", unnoticed=10), Recipe("textfooler")} <= set(rates)
     for recipe, rate in rates.items():
-        assert rate / 2 < queries_per_word(recipe) < rate * 2, recipe
+        assert rate / 2 < recipe.queries_per_word < rate * 2, recipe

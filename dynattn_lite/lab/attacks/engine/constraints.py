@@ -12,7 +12,6 @@ import torch
 from nltk.tag import PerceptronTagger
 from textattack.constraints import Constraint, PreTransformationConstraint
 from textattack.constraints.grammaticality import PartOfSpeech
-from textattack.constraints.pre_transformation import StopwordModification
 from textattack.constraints.semantics.sentence_encoders import SBERT, SentenceEncoder, UniversalSentenceEncoder
 from torch import Tensor
 
@@ -22,6 +21,7 @@ from ...serving import Service, speed
 from ...serving.models import load_encoder
 from ...support import paths
 from ...variants.proofreading import Proofreader
+from . import seeding
 
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 _encoder_in_use = threading.Lock()
@@ -72,11 +72,6 @@ class Unnoticed(Constraint):
         return new <= read - read_before
 
 
-class Stopwords(StopwordModification):
-    def __init__(self, stopwords: set[str] | None = None) -> None:
-        super().__init__(lexicons.stopwords() if stopwords is None else stopwords)
-
-
 class SamePartOfSpeech(PartOfSpeech):
     """NLTK's tagger and universal tags, as in TextAttack, read from the embedded copy."""
 
@@ -91,15 +86,16 @@ class SimilarSentence(SentenceEncoder):
     It runs on the victim's device, and in its precision.
     """
 
-    def __init__(self, service: Service, metric: str = "angular", model_name: str = "", **options: Any) -> None:
-        super().__init__(metric=metric, **options)
+    def __init__(self, service: Service, **options: Any) -> None:
+        super().__init__(**options)
         self.service = service
         self._known: dict[str, Tensor] = {}
 
     def encode(self, sentences: list[str]) -> Tensor:
         if new := [sentence for sentence in dict.fromkeys(sentences) if sentence not in self._known]:
             embed = _Embed(self.service.model.device, self.service.model.dtype)
-            self._known.update(zip(new, self.service.ask_helper(embed, new), strict=True))
+            with seeding.waiting():
+                self._known.update(zip(new, self.service.ask_helper(embed, new), strict=True))
         return torch.stack([self._known[sentence] for sentence in sentences])
 
     def _check_constraint_many(self, transformed_texts: list[Any], reference_text: Any) -> Any:

@@ -1,6 +1,5 @@
 """TextAttack's word swaps, fed from local word lists and from a seed."""
 
-import threading
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import lru_cache
@@ -17,10 +16,10 @@ from ....defences.words import words_in
 from ...data import lexicons
 from ...support.keys import seed_from
 from ...variants.proofreading import Proofreader
+from .seeding import generators_in_use
 
 _MOST_REPEATS = 8
 _TYPOS_PER_WORD = 3
-_numpy_state = threading.Lock()
 _is_one_word = lru_cache(maxsize=2**16)(is_one_word)
 
 
@@ -62,7 +61,7 @@ class SeededTypo(WordSwap):
         self.typo, self.seed = kind(**options), seed
 
     def _get_replacement_words(self, word: str) -> list[str]:
-        with _numpy_state:
+        with generators_in_use:
             state = np.random.get_state()
             np.random.seed(seed_from(self.seed, type(self.typo).__name__, word) % 2**32)
             try:

@@ -12,6 +12,7 @@ from textattack.models.wrappers import ModelWrapper
 
 from ....engine.draws import row_seeds
 from ...serving import Client, serve
+from . import seeding
 
 Input = str | Sequence[str]  # a text, or a pair of texts
 
@@ -55,7 +56,8 @@ class TextAttackWrapper(ModelWrapper):
         texts = _checked(text_input_list)
         self.queries += len(texts)
         ask: Callable[[Sequence[str]], list[Any]] = self._client or self._service.ask
-        answers = ask(texts)
+        with seeding.waiting():
+            answers = ask(texts)
         return answers if self._service.generates else torch.stack(answers)
 
     def get_grad(self, text_input: Input) -> dict[str, Any]:
