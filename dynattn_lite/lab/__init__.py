@@ -9,7 +9,7 @@ _MODULES = {
     "analysis.results": "Results",
     "attacks": "Recipe apply_edits",
     "attacks.engine.wrapper": "TextAttackWrapper",
-    "auditing.run": "audit",
+    "auditing.run": "Audit audit",
     "contest": "Contest Draws",
     "data": "Data lexicons",
     "experiments": "Attack Predict Replay",
@@ -22,6 +22,7 @@ _MODULES = {
     "variants.proofreading": "Proofreader",
     "victims": "Victim load_victim",
     "victims.backdoors": "BadNets POR",
+    "victims.classifiers": "one_output",
     "victims.hardening": "Sampling",
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()} | {"metrics": ""}

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from ..support.keys import digest, fingerprint
 from ..support.validation import check_count, check_name
 from .held import shuffled
-from .sources import DataError, Text
+from .sources import DataError, Text, texts_of
 from .splits import Data
 from .userdata import LabelledTexts, read_labelled
 
@@ -70,6 +70,15 @@ class FileData(Data):
     def is_local(self) -> bool:
         return True
 
+    @property
+    def has_pairs(self) -> bool:
+        return bool(_read(self.reading).first_texts)
+
+    def part(self, split: str) -> Data:
+        if split == "train" and self.has_pairs:
+            raise DataError(f"{self.title} holds pairs, and victims are trained on single texts: use a trained model")
+        return super().part(split)
+
     def read_by(self, classes: Sequence[str], trained_on: Data | None = None) -> FileData:
         """The labels as a model's classes. A model that was trained on this file is given its test split alone."""
         reading = self.reading if tuple(classes) == self.classes else self.reading._replace(classes=tuple(classes))
@@ -101,10 +110,11 @@ def _splits(reading: _Reading, max_words: int | None) -> dict[str, tuple[Sequenc
     """A whole text's hash decides its split, so neither the file's order nor a limit on words can."""
     file, seen = _read(reading), set()
     parts: dict[str, list[Text]] = {split: [] for split in _ORDER}
-    for text, label in shuffled([Text(*row) for row in zip(file.texts, file.labels, strict=True)], 0):
-        if (kept := _cut(text, max_words)).lower() not in seen:
-            seen.add(kept.lower())
-            parts[_EIGHTHS[int(digest(text.lower().split()), 16) % len(_EIGHTHS)]].append(Text(kept, label))
+    for row in shuffled(texts_of(file), 0):
+        kept = _cut(row.text, max_words)
+        if (key := (row.first, kept.lower())) not in seen:
+            seen.add(key)
+            parts[_EIGHTHS[int(digest(row.text.lower().split()), 16) % len(_EIGHTHS)]].append(row.reworded(kept))
     parts["all"] = [text for split in _ORDER for text in parts[split]]
     return {split: (texts, digest(texts)) for split, texts in parts.items()}
 

@@ -30,7 +30,7 @@ class OwnData(Data):
 
     def shortened(self, words: int) -> OwnData:
         """The same texts, each cut to its first so many words."""
-        rows = tuple(Text(" ".join(text.split()[:words]), label) for text, label in self.rows)
+        rows = tuple(row.reworded(" ".join(row.text.split()[:words])) for row in self.rows)
         return replace(self, max_words=words, rows=rows)
 
     @property
@@ -40,6 +40,10 @@ class OwnData(Data):
     @property
     def is_local(self) -> bool:
         return True
+
+    @property
+    def has_pairs(self) -> bool:
+        return bool(self.rows) and self.rows[0].first is not None
 
     def part(self, split: str) -> Data:
         raise DataError("these texts have no other splits")
@@ -55,10 +59,12 @@ def shuffled(texts: Sequence[Text], seed: int) -> list[Text]:
     """
     copies = defaultdict(list)
     for text in texts:
-        copies[digest(seed, " ".join(text.text.lower().split()))].append(text)
+        parts = [text.text] if text.first is None else [text.first, text.text]
+        copies[digest(seed, *(" ".join(part.lower().split()) for part in parts))].append(text)
     distinct = []
     for key in sorted(copies):
         label, *tied = multimode(text.label for text in copies[key])
         if not tied:
-            distinct.append(Text(min(copies[key]).text, label))
+            spelt = min(copies[key])
+            distinct.append(type(spelt)(spelt.text, label, *spelt[2:]))
     return distinct

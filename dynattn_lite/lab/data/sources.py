@@ -28,6 +28,44 @@ class Text(NamedTuple):
     def id(self) -> str:
         return digest(self.text)
 
+    @property
+    def first(self) -> str | None:
+        """What the model reads before it, if it is a `Pair`."""
+        return None
+
+    def reworded(self, text: str) -> "Text":
+        return Text(text, self.label) if self.first is None else Pair(text, self.label, self.first)
+
+
+class Pair(Text):
+    """Two texts that a model reads together. `text` is the second, which an attack edits.
+
+    It holds three values, so code that unpacks a text and a label fails, and never drops the first text.
+    """
+
+    __slots__ = ()
+
+    def __new__(cls, text: str, label: int | None, first: str) -> "Pair":
+        return tuple.__new__(cls, (text, label, first))  # type: ignore[arg-type, unused-ignore]
+
+    @property
+    def id(self) -> str:
+        return digest(self.first, self.text)
+
+    @property
+    def first(self) -> str:
+        return str([*self][2])
+
+    def __repr__(self) -> str:
+        return f"Pair(text={self.text!r}, label={self.label}, first={self.first!r})"
+
+
+def texts_of(file: Any) -> list[Text]:
+    """The rows of a file that `read_labelled` has read."""
+    if file.first_texts:
+        return [Pair(*row) for row in zip(file.texts, file.labels, file.first_texts, strict=True)]
+    return [Text(*row) for row in zip(file.texts, file.labels, strict=True)]
+
 
 @dataclass(frozen=True)
 class Source:

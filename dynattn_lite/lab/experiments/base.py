@@ -10,6 +10,7 @@ from ...defences import Defence
 from ..attacks import apply_edits
 from ..data import Data, Text
 from ..serving import Generating, Service
+from ..serving.encoding import after
 from ..support.keys import Identified, describe, digest, seed_from
 from ..support.validation import check_count
 from ..victims import Victim
@@ -40,6 +41,7 @@ class Experiment(Identified):
     defence: tuple[Defence, ...]
     n: int
     texts_per_task: ClassVar[int] = 16
+    takes_pairs: ClassVar[bool] = False  # not inherited, since a subclass may ask the model in a way of its own
 
     @property
     def source(self) -> Experiment | None:
@@ -63,7 +65,8 @@ class Experiment(Identified):
         truths = truths_of(service, cases)
         with service.defended(self.defence):
             return service.for_each(
-                lambda i: self.measure_one(service, cases[i], truths[i], lexicon), range(len(cases))
+                lambda i: self.measure_one(after(cases[i].text.first, service), cases[i], truths[i], lexicon),
+                range(len(cases)),
             )
 
     def measure_one(self, service: Service, case: Case, truth: Any, lexicon: Path | None) -> Record:
@@ -80,6 +83,8 @@ class Experiment(Identified):
         object.__setattr__(self, "data", self.victim.reading(self.data))
         if self.victim.task is None and not self.data.classes:
             raise ValueError(f"{self.data.name} has no labels, so it needs a victim with a task, such as T5")
+        if getattr(self.data, "has_pairs", False) and (self.victim.task or not vars(type(self)).get("takes_pairs")):
+            raise ValueError("pairs of texts go with a classifier, and with Predict, Attack and Replay alone")
         if Sampling() in self.defence and not isinstance(self.victim.hardening, Bottleneck):
             raise ValueError("Sampling needs a victim that was trained with a Bottleneck")
         if self.reads_training_texts and self.victim.data is None:

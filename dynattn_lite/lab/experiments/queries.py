@@ -39,6 +39,7 @@ class Predict(Experiment):
     n: int = field(metadata={"keyed": False})
     draws: int = 1
     seed: int = 0
+    takes_pairs: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         self._check()
@@ -68,6 +69,7 @@ class Attack(Experiment):
     n: int = field(metadata={"keyed": False})
     seed: int = 0
     texts_per_task: ClassVar[int] = 1
+    takes_pairs: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         if not isinstance(self.recipe, Recipe):
@@ -77,6 +79,8 @@ class Attack(Experiment):
             raise ValueError("an attacker cannot average generated texts: leave out the recipe's draws and confirm")
         if self.recipe.adaptive and self.victim.task is not None:
             raise ValueError("the adaptive attacks need a classifier")
+        if self.recipe.name == "a2t" and getattr(self.data, "has_pairs", False):
+            raise ValueError("a2t cannot tell the tokens of a pair's two texts apart: choose another attack")
 
     @property
     def name(self) -> str:
@@ -132,6 +136,7 @@ class Replay(FollowUp):
     draws: int = 1
     successes_only: bool = False
     vary: bool = False
+    takes_pairs: ClassVar[bool] = True
 
     def measure_one(self, service: Service, case: Case, truth: Any, lexicon: Path | None) -> Record:
         assert case.attack is not None

@@ -11,9 +11,11 @@ from torch import Tensor
 
 from .models import max_tokens
 
+_TYPED_SINGLES = ("xlnet", "funnel")  # the token that they classify from has a type of its own
 
-class _PairRow(list[int]):
-    """The tokens of two texts. They carry their types through any detour."""
+
+class _TypedRow(list[int]):
+    """Tokens that carry their types through any detour."""
 
     types: Sequence[int] = ()
 
@@ -40,12 +42,14 @@ class Encoding:
         distinct = dict.fromkeys(texts)  # on a GPU, a text takes longer to tokenize than to draw again
         tokenize, task = partial(self.tokenizer, truncation=True, max_length=self.max_tokens), self.task or ""
         ids: dict[str | tuple[str, str], list[int]] = {}
-        if singles := [text for text in distinct if not isinstance(text, tuple)]:
+        typed = self.model.config.model_type in _TYPED_SINGLES
+        if singles := [text for text in distinct if not (typed or isinstance(text, tuple))]:
             rows = tokenize([task + self._rewrite(text) for text in singles], return_token_type_ids=False)
             ids.update(zip(singles, rows["input_ids"], strict=True))
-        for first, second in (text for text in distinct if isinstance(text, tuple)):
-            found = tokenize(task + self._rewrite(first), self._rewrite(second))
-            ids[first, second] = row = _PairRow(found["input_ids"])
+        for text in (text for text in distinct if text not in ids):
+            first, *second = map(self._rewrite, text if isinstance(text, tuple) else [text])
+            found = tokenize(task + first, *second)
+            ids[text] = row = _TypedRow(found["input_ids"])
             row.types = found.get("token_type_ids", ())
         return [ids[text] or [self.tokenizer.pad_token_id] for text in texts]  # GPT-2 makes nothing of ""
 
@@ -58,4 +62,27 @@ class Encoding:
         batch = {"input_ids": ids, "attention_mask": mask.long()}
         if any(types := [getattr(row, "types", ()) for row in rows]):
             batch["token_type_ids"] = torch.tensor([[*each, *[0] * (width - len(each))] for each in types])
+        if self.model.config.model_type == "xlnet":  # it reads the last place, so its padding comes first
+            places = (torch.arange(width) + mask.sum(1, keepdim=True)) % width
+            batch = {name: each.gather(1, places) for name, each in batch.items()}
         return {name: each.to(self.model.device) for name, each in batch.items()}
+
+
+class _After:
+    """A service that reads one text before each that it is given, so that an attack edits a pair's second alone."""
+
+    def __init__(self, first: str, service: Any) -> None:
+        self.first, self._service = first, service
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._service, name)
+
+    def encode(self, texts: Sequence[str]) -> Any:
+        return self._service.encode([(self.first, text) for text in texts])
+
+    def ask(self, texts: Sequence[str], seeds: Sequence[int] | None = None) -> Any:
+        return self._service.ask([(self.first, text) for text in texts], seeds)
+
+
+def after(first: str | None, service: Any) -> Any:
+    return service if first is None else _After(first, service)

@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
+import torch
 import transformers
 from safetensors import SafetensorError
 from transformers import AutoConfig, AutoModel, AutoModelForSeq2SeqLM, AutoModelForSequenceClassification, AutoTokenizer
@@ -21,7 +23,29 @@ def read_config(name: str) -> Any:
     return adapters.read_config(name, base) if base else AutoConfig.from_pretrained(name, trust_remote_code=False)
 
 
-def load_classifier(name: str, classes: Sequence[str] = ()) -> tuple[Any, Any]:
+def outputs_of(config: Any) -> list[str]:
+    return [str(config.id2label[index]) for index in range(config.num_labels)]
+
+
+def is_multi_label(config: Any) -> bool:
+    return bool(config.problem_type == "multi_label_classification" and config.num_labels > 1)
+
+
+def classes_of(config: Any, output: str | None = None) -> list[str]:
+    """What a model chooses among. A single logit, or one `output` of several, says yes or no by its sign."""
+    names = outputs_of(config)
+    if config.problem_type == "regression":
+        raise ValueError("the model predicts a number, and does not choose one of two or more classes")
+    if output is None and is_multi_label(config):
+        raise ValueError(f"the model is multi-label: choose one of {names} with one_output(model, name)")
+    if output is None and len(names) > 1:
+        return names
+    if (output := output or names[0]) not in names:
+        raise ValueError(f"the model has no output {output!r}: choose one of {names}")
+    return ["LABEL_0", "LABEL_1"] if names == ["LABEL_0"] else [f"not {output}", output]
+
+
+def load_classifier(name: str, classes: Sequence[str] = (), output: str | None = None) -> tuple[Any, Any]:
     """A published classifier or adapter or, given `classes`, a model with a new head for them."""
     base = adapters.base_of(name)
     if base and classes:
@@ -37,10 +61,29 @@ def load_classifier(name: str, classes: Sequence[str] = ()) -> tuple[Any, Any]:
         model = adapters.apply(name, model, [*report["missing_keys"], *resized])
     elif report["missing_keys"] and not classes:
         raise ValueError(f"{name} has no trained classifier head: it needs training on labelled texts first")
+    if not classes and classes_of(model.config, output) != outputs_of(model.config):
+        _keep_one_output(model, output)
     tokenizer = load_tokenizer(name)
     model.config.pad_token_id = tokenizer.pad_token_id
     model.config.use_cache = False
     return model.eval(), tokenizer
+
+
+def _keep_one_output(model: Any, output: str | None) -> None:
+    """The head gives 0 and that output's logit, whose softmax is the logit's sigmoid."""
+    config, names = model.config, outputs_of(model.config)
+    *_, head = (m for m in model.modules() if isinstance(m, torch.nn.Linear) and m.out_features == len(names))
+    for name, weights in list(head.named_parameters()):
+        kept = weights.detach()[names.index(output) if output else 0]
+        setattr(head, name, torch.nn.Parameter(torch.stack([torch.zeros_like(kept), kept])))
+    classes, head.out_features = classes_of(config, output), 2
+    config.id2label, config.label2id = dict(enumerate(classes)), {each: i for i, each in enumerate(classes)}
+    config.problem_type = None
+
+
+def has_safetensors(name: str) -> bool:
+    """Whether a folder has weights that would be loaded. The hub may convert a model's, so that is left to loading."""
+    return not Path(name).is_dir() or any(Path(name).glob("*.safetensors"))
 
 
 def load_generator(name: str) -> tuple[Any, Any]:
@@ -61,7 +104,7 @@ def max_tokens(model: Any, tokenizer: Any) -> int:
 
 
 def length_limit(config: Any, tokenizer: Any) -> int:
-    positions = getattr(config, "max_position_embeddings", None) or 512
+    positions = max(getattr(config, "max_position_embeddings", None) or 0, 0) or 512  # XLNet's -1 means no limit
     if config.model_type in _OFFSET_POSITIONS:
         positions -= config.pad_token_id + 1
     return int(min(tokenizer.model_max_length, positions))

@@ -1,9 +1,18 @@
 """Models that come trained, and whether their labels fit a corpus."""
 
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from filelock import FileLock
+
 from ..data import Data
 from ..data.sources import SOURCES
 from ..serving import adapters
-from ..serving.models import read_config
+from ..serving.models import classes_of, load_classifier, read_config
+from ..serving.versions import version_of
+from ..support import paths
+from ..support.keys import digest
+from .folders import save
 
 
 def is_classifier(model: str) -> bool:
@@ -12,8 +21,23 @@ def is_classifier(model: str) -> bool:
 
 
 def labels_of(model: str) -> list[str]:
-    config = read_config(model)
-    return [str(config.id2label[index]) for index in range(config.num_labels)]
+    return classes_of(read_config(model))
+
+
+def one_output(model: str | Path, output: str) -> str:
+    """One output of a multi-label model, as a classifier into no and yes: a folder in the cache, for a `Victim`."""
+    name = str(model)
+    classes_of(read_config(name), output)  # a wrong name fails before any weights are read
+    folder = paths.cache("outputs", digest(version_of(name), output), Path(name).resolve().name)
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{folder}.lock"), TemporaryDirectory(dir=folder.parent) as place:
+        if not folder.is_dir():
+            classifier, tokenizer = load_classifier(name, output=output)
+            if hasattr(classifier, "peft_config"):
+                raise ValueError(f"{name} is a tuned prefix or prompt, from which one output cannot be taken")
+            save(classifier, tokenizer, draft := Path(place, "draft"), name)
+            draft.rename(folder)
+    return str(folder)
 
 
 def fits(model: str, data: Data) -> bool:
