@@ -5,7 +5,7 @@ RUN := runs/$(PROFILE)
 SITE ?= .
 EXECUTE := $(BIN)/dynattn run --profile $(PROFILE) --out $(RUN) $(if $(JOBS),--jobs $(JOBS))
 CHAPTERS := $(sort $(wildcard notebooks/[0-9]*.ipynb))
-LIVE := $(wordlist 1,2,$(CHAPTERS))
+LIVE := $(firstword $(CHAPTERS))
 INSTALL := $(if $(UV),$(BIN)/uv pip install --python $(BIN)/python,$(BIN)/pip install $(PIP_OPTIONS)) --quiet
 # Ranges of chapters that `make --jobs` can run side by side. The first makes records that the others reuse.
 SMOKE_PARTS := $(addprefix smoke-,1-9 16-99 10-11 12-15)
@@ -22,7 +22,7 @@ setup: .venv/.ready
 	$(INSTALL) --no-deps --editable .
 	touch $@
 
-# With the published records, only the first two chapters have work to do, so the rest run beside them.
+# With the published records, only the first chapter has much work to do, so the rest run beside it.
 book: setup
 ifeq ($(PROFILE),book)
 	OMP_NUM_THREADS=1 $(MAKE) --jobs=2 live-chapters recorded-chapters
@@ -35,7 +35,7 @@ live-chapters:
 	$(EXECUTE) $(LIVE)
 
 recorded-chapters:
-	$(EXECUTE) $(filter-out $(LIVE),$(CHAPTERS))
+	$(EXECUTE) --one-kernel $(filter-out $(LIVE),$(CHAPTERS))
 
 # The site is built from a copy, so the committed chapters stay as they are.
 site: setup
