@@ -11,7 +11,7 @@ from .vocabulary import choose_part
 _HELD_OUT_FIRST = ("test", "validation", "valid", "dev", "train")
 
 
-@failing_as("no such file, and it cannot be read as a hub data set, whose configuration --part names")
+@failing_as("no such file, and no hub data set loads with this name and --part")
 def read_hub(name: str, part: str | None, notes: list[str]) -> Table:
     """`part` is a split, a configuration, or CONFIGURATION/SPLIT."""
     splits, split = _open(name, part)

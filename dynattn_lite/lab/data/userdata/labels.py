@@ -30,9 +30,8 @@ def own_classes(values: Sequence[str], label_map: Mapping[str, str | int], saved
     if numeric:
         order.sort(key=float)
     elif given or not saved:
-        order.sort(
-            key=lambda each: (each not in FIRST and not (each[:3] in ("not", "non") and each[3:] in spellings), each)
-        )
+        first = FIRST | {start + each for each in order for start in ("not", "non")}
+        order.sort(key=lambda each: (each not in first, each))
     classes = [spellings[each] for each in order]
     if len(classes) > max(12, len(saved), len(values) / 2) or any(len(name) > 100 for name in classes):
         raise DataError(f"its label column holds {listing(classes, 3)}, which are no classes; choose --label-column")
