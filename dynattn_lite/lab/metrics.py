@@ -9,6 +9,8 @@ import math
 import operator
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -19,6 +21,7 @@ from .support.bleu import bleu as sentence_bleu  # noqa: F401  (of one output ag
 _Z = 1.959964
 _RESAMPLES = 2000
 _PICKS_AT_ONCE = 2**20
+_USUAL_TEXTS = 1000
 
 
 @dataclass(frozen=True)
@@ -132,7 +135,7 @@ def accuracy(records: pd.DataFrame) -> Estimate:
     """ACC from `Predict`, or accuracy under attack from `Replay`: the share of right answers, over all texts."""
     if "predicted" not in records or records["predicted"].isna().any():
         raise ValueError("accuracy needs a prediction for every text: use Predict, or Replay without successes_only")
-    return share(_each(records, lambda row: np.mean(np.equal(row.predicted, row.label))))
+    return share(_each(records, lambda row: _right(row) / len(row.predicted)))
 
 
 def accuracy_within(budget: float, attack: pd.DataFrame, replay: pd.DataFrame, clean: pd.DataFrame) -> Estimate:
@@ -147,7 +150,7 @@ def accuracy_within(budget: float, attack: pd.DataFrame, replay: pd.DataFrame, c
 def never_wrong(records: pd.DataFrame, tries: int) -> Estimate:
     """From `Replay`: the share of all texts whose first so many submissions are all answered rightly."""
     _check_tries(tries, records["predicted"])
-    return share(_each(records, lambda row: np.all(np.equal(row.predicted[:tries], row.label))))
+    return share(_each(records, lambda row: _right(row, tries) == tries))
 
 
 def attack_success(records: pd.DataFrame) -> Estimate:
@@ -172,7 +175,9 @@ def transfer_success(records: pd.DataFrame) -> Estimate:
 
     It is ASR_S if the attack was on the undefended model, and ASR_D if it was on the defended one.
     """
-    return share(_each(records, lambda row: np.mean(np.not_equal(row.predicted, row.label)), _successes(records)))
+    return share(
+        _each(records, lambda row: (len(row.predicted) - _right(row)) / len(row.predicted), _successes(records))
+    )
 
 
 def resubmission_success(records: pd.DataFrame, tries: int = 10) -> Estimate:
@@ -180,7 +185,7 @@ def resubmission_success(records: pd.DataFrame, tries: int = 10) -> Estimate:
     successes = _successes(records)
     if successes.any():
         _check_tries(tries, records["predicted"][successes])
-    return share(_each(records, lambda row: np.any(np.not_equal(row.predicted[:tries], row.label)), successes))
+    return share(_each(records, lambda row: _right(row, tries) < tries, successes))
 
 
 def spread(records: pd.DataFrame) -> Estimate:
@@ -230,12 +235,15 @@ def _successes(records: pd.DataFrame) -> pd.Series:
     return records["outcome"] == "success"
 
 
+def _right(row: Any, tries: int | None = None) -> int:
+    return list(row.predicted[:tries]).count(row.label)
+
+
 def _each(records: pd.DataFrame, value: Callable[[Any], Any], among: pd.Series | None = None) -> pd.Series:
-    counted = [True] * len(records) if among is None else among
-    values = [
-        float(value(row)) if counts else np.nan for row, counts in zip(records.itertuples(), counted, strict=True)
-    ]
-    return pd.Series(values, index=records["text"], dtype=float)
+    counted, names = [True] * len(records) if among is None else among.tolist(), list(records)
+    rows = [SimpleNamespace(**dict(zip(names, row, strict=True))) for row in records.to_numpy(object).tolist()]
+    values = [float(value(row)) if counts else np.nan for row, counts in zip(rows, counted, strict=True)]
+    return pd.Series(values, pd.Index([row.text for row in rows], name="text"), float)
 
 
 def _wilson(p: float, n: int) -> tuple[float, float]:
@@ -250,15 +258,24 @@ def _bootstrap(columns: np.ndarray, combine: Callable[[np.ndarray], float]) -> t
     n, present, values = len(columns), ~np.isnan(columns), np.nan_to_num(columns)
     if present.sum(0).min() < 2:  # one text would pass for a value known exactly
         return math.nan, math.nan
-    generator = np.random.default_rng(0)
     results = []
-    step = max(1, _PICKS_AT_ONCE // n)
-    for done in range(0, _RESAMPLES, step):
-        rows = min(step, _RESAMPLES - done)
-        picks = generator.integers(n, size=(rows, n)) + n * np.arange(rows)[:, None]
-        times = np.bincount(picks.ravel(), minlength=rows * n).reshape(rows, n).astype(float)
+    for times in _usual_resamples(n) if n <= _USUAL_TEXTS else _resamples(n):
         counts = times @ present
         kept = counts.all(1)
         results += [combine(means) for means in (times @ values)[kept] / counts[kept]]
     low, high = np.quantile(results, [0.025, 0.975])
     return float(low), float(high)
+
+
+def _resamples(n: int) -> Iterator[np.ndarray]:
+    """How often each of n texts is drawn, a row for each resample, in pieces that fit in memory."""
+    generator, step = np.random.default_rng(0), max(1, _PICKS_AT_ONCE // n)
+    for done in range(0, _RESAMPLES, step):
+        rows = min(step, _RESAMPLES - done)
+        picks = generator.integers(n, size=(rows, n)) + n * np.arange(rows)[:, None]
+        yield np.bincount(picks.ravel(), minlength=rows * n).reshape(rows, n).astype(float)
+
+
+@lru_cache(maxsize=16)
+def _usual_resamples(n: int) -> list[np.ndarray]:
+    return list(_resamples(n))

@@ -206,6 +206,8 @@ def check_resources(experiments: Sequence[Experiment]) -> None:
 
 
 def _frame(log: Log, n: int) -> pd.DataFrame:
-    frame = pd.DataFrame([log.records[index] for index in range(n)]).set_index("index").drop(columns=["format", "run"])
+    frame = pd.DataFrame.from_records(
+        [log.records[place] for place in range(n)], index="index", exclude=["format", "run"]
+    )
     frame.attrs = {"made_by": log.made_by, "devices": sorted({run["device"] for run in log.runs})}
     return frame

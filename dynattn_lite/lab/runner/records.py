@@ -5,7 +5,6 @@ text's result and names its run. Files only grow, by whole lines and under a loc
 no more than cut off the last line, which is then passed over and measured again.
 """
 
-import fnmatch
 import json
 import os
 import secrets
@@ -13,6 +12,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -51,12 +51,12 @@ def read_logs(experiment: Experiment, folders: Sequence[Path]) -> list[Log]:
     """Every log of an experiment: those of earlier folders first, and then the newest first."""
     logs: dict[str, Log] = {}
     order: dict[str, tuple[int, str]] = {}
-    pattern = f"*-{digest(experiment)}-*.jsonl"
+    key = f"-{digest(experiment)}-"
     for rank, folder in enumerate(folders):
         former = {each.path: each.made_by for each in former_files(experiment, folder)}
-        files = {path: read_lines(path) for path in [*sorted(folder.glob(f"*/{pattern}")), *former]}
+        files = {path: read_lines(path) for path in [*sorted(folder.glob(f"*/*{key}*.jsonl")), *former]}
         pack = packs.read(folder, experiment.victim.name)
-        files |= {folder / name: parse(pack[name], name) for name in fnmatch.filter(pack, pattern)}
+        files |= {folder / name: _parse_once(pack[name], name) for name in pack if key in name}
         for path, lines in files.items():
             for line in lines:
                 if "made_by" in line:
@@ -84,6 +84,9 @@ def parse(content: bytes, name: str) -> list[dict[str, Any]]:
             f"reads up to format {FORMAT}: upgrade it, or use another output folder"
         )
     return lines
+
+
+_parse_once = lru_cache(maxsize=1024)(parse)  # a chapter reads its records in its rehearsal too
 
 
 def encode(lines: Sequence[Mapping[str, Any]]) -> bytes:

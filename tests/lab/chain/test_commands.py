@@ -153,7 +153,7 @@ chapter.score([Claim("Table I", "it helps", 0.5, metrics.share([1, 0, 1, 0]))])"
 
     (pack,) = checkout.glob("data/results/*.tar.xz")
     with tarfile.open(pack) as archive:
-        archive.extractall(checkout / "unpacked", filter="data")
+        archive.extractall(checkout / "unpacked")
     (file,) = checkout.glob("unpacked/*/*.jsonl")
     assert [line.get("index") for line in read_lines(file)] == [None, 0, 1, 2]
     header, row, kept = (checkout / "data/results/scorecard.csv").read_text().splitlines()
