@@ -20,14 +20,19 @@ def main() -> None:
     cases = {"sentences": (Data("sample", "validation"), settings.sentences, rivals)}
     if settings.reviews:
         amazon = Data("amazon", "validation")
-        long = OwnData.of([each for each in amazon.texts() if len(each.text.split()) >= 100], amazon.classes, "validation")
+        long = OwnData.of(
+            [each for each in amazon.texts() if len(each.text.split()) >= 100], amazon.classes, "validation"
+        )
         cases["long reviews"] = long, settings.reviews, rivals[:1]
     rows = []
     with TemporaryDirectory() as out:
         for name, (data, n, others) in cases.items():
             for recipe in (Quick(), *others):
                 found = compare(Lab(out), Victim(MODEL), data, {"none": ()}, [recipe], n, measures=["ASR_Q", "Query"])
-                rows.append({"texts": name, "attack": recipe.name} | dict(zip(found.measure, map(str, found.estimate), strict=True)))
+                rows.append(
+                    {"texts": name, "attack": recipe.name}
+                    | dict(zip(found.measure, map(str, found.estimate), strict=True))
+                )
                 print(*rows[-1].values(), flush=True)
     show("audit_attack", rows, settings.save)
 

@@ -52,6 +52,7 @@ def _publish(options: argparse.Namespace) -> None:
 def _audit(options: argparse.Namespace) -> None:
     warnings.filterwarnings("ignore", "Support for Transformers <", FutureWarning)  # peft; TextAttack needs 4
     from .auditing.run import audit
+    from .auditing.study import tell
 
     settings = {name: value for name, value in vars(options).items() if name != "perform"}
     settings["label_map"] = dict(options.label_map) or None
@@ -60,7 +61,8 @@ def _audit(options: argparse.Namespace) -> None:
         print(json.dumps(result, indent=2))
         return
     advice, cautions = result["recommendation"], [f"Warning: {each}" for each in result["warnings"]]
-    print(f"{advice['text']}.", *advice["reasons"], *cautions, f"The report is {options.out / 'report.html'}", sep="\n")
+    place = f"The report is {options.out / result['report']}"
+    tell("\n".join([f"{advice['text']}.", *advice["reasons"], *cautions, advice["next_step"], place]), sys.stdout)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -91,17 +93,19 @@ def _add_audit(audit: argparse.ArgumentParser) -> None:
     add = audit.add_argument
     add("model", metavar="MODEL", help="a hub name, a folder or a peft adapter")
     add("data", metavar="DATA", nargs="?", help="a file of labelled texts or a hub data set (default: the sample)")
-    add("--attack", default="pwws", metavar="NAME", help="pwws (the default), textfooler, textbugger or a2t")
+    add("--full", action="store_true", help="calibrate a setting and compare five defences, which takes hours")
+    add("--attack", metavar="NAME", help="quick (the default), pwws (with --full), textfooler, textbugger or a2t")
     add("--lexicon", metavar="NAME", help="the attack's word list; wordnet needs no download (default: its own)")
-    add("--n", type=_count, default=100, help="how many texts to attack (default: 100)")
+    add("--n", type=_count, help="the most texts to attack (default: 200, fewer if they are long, or 100 with --full)")
     add("--max-drop", type=float, default=0.01, metavar="SHARE", help="accuracy you can spare (default: 0.01)")
     add("--seed", type=int, default=0, metavar="S", help="chooses the split and the draws (default: 0)")
     add("--out", type=Path, default=Path("audit"), metavar="DIR", help="the output folder (default: audit)")
     _add_jobs(audit)
-    add("--dry-run", action="store_true", help="print how the data are read, as JSON, and load no weights")
+    add("--dry-run", action="store_true", help="print the reading, split and time as JSON; load no weights")
     add = audit.add_argument_group("reading DATA, where the guess is wrong").add_argument
-    add("--text-column", metavar="COLUMN", help="a name, or a number from 1")
-    add("--label-column", metavar="COLUMN", help="a name, or a number from 1")
+    add("--text-column", metavar="COLUMN", help="a name, or a number from 1; A,B joins a title and a body")
+    add("--pair-columns", metavar="A,B", help="two texts that the model reads as a pair; the second is attacked")
+    add("--label-column", metavar="COLUMN", help="a name or a number; for a multi-label model, one output's name")
     add(
         "--label-map",
         type=label_pairs,

@@ -9,13 +9,14 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ...defences import Defence
+from ...defences import DynamicAttention
 from ..analysis.results import Results
 from ..attacks import apply_edits
-from ..metrics import Estimate
+from ..contest import Setting
+from ..metrics import Estimate, share
 from ..studies.calibration import Calibration
 from ..support import hardware
-from .evaluation import ATTACKERS, Evaluation, Measures
+from .evaluation import DECISIVE, DEFENCES, KEYS, Evaluation, Measures
 from .folder import FORMAT
 from .inputs import Inputs
 from .verdict import Verdict
@@ -35,15 +36,19 @@ class Adversarial(NamedTuple):
     queries: int
     fools_that_defence: float
     fools_calibrated: float | None
+    first_text: str | None
 
 
 @dataclass(frozen=True)
 class Findings:
+    """`evaluation` holds the texts that were attacked, of the `most` that might have been."""
+
     inputs: Inputs
     evaluation: Evaluation
-    calibration: Calibration
+    most: int
+    calibration: Calibration | None
     max_drop: float
-    defences: dict[str, tuple[Defence, ...]]
+    defences: dict[str, Setting]
     results: Results
     measures: dict[str, Measures]
     verdict: Verdict
@@ -52,23 +57,24 @@ class Findings:
 
     @property
     def model_name(self) -> str:
-        return Path(self.inputs.model).name if self.evaluation.victim.is_folder else self.inputs.model
+        return Path(self.inputs.model).name if Path(self.inputs.model).is_dir() else self.inputs.model
 
     def adversarial(self) -> list[Adversarial]:
         found = []
         for name in self.defences:
-            for attacker in ATTACKERS if self.defences[name] else ["query"]:  # undefended, the two are one
+            attackers = self.results.only(defence=name, measure="ASR_Q")["attacker"].tolist()
+            for attacker in attackers if self.defences[name] else attackers[:1]:  # undefended, they are one
                 its = self.results.only(defence=name, attacker=attacker)
                 attacks, replays = its.one("ASR_Q").records, its.one("ASR_D").records
                 for index in attacks.index[attacks["outcome"] == "success"]:
-                    text, label = self.evaluation.data.rows[index]
+                    text, label, *first = self.evaluation.data.rows[index]
                     assert label is not None
                     transferred = self.measures["calibrated"]["asr_s"].per_text.iloc[index] if name == "none" else None
                     answers = replays["predicted"][index]
                     changed, queries = apply_edits(text, attacks["edits"][index]), int(attacks["queries"][index])
                     fooled = sum(answer != label for answer in answers) / len(answers)
                     row = (name, attacker, self.inputs.classes[label], text, changed, queries, fooled, transferred)
-                    found.append(Adversarial(*row))
+                    found.append(Adversarial(*row, first_text=next(iter(first), None)))
         return found
 
     def examples(self, count: int) -> list[Adversarial]:
@@ -86,22 +92,26 @@ class Findings:
         trials = [
             {"setting": asdict(trial.setting), "affordable": trial.affordable}
             | _as_json({"accuracy_change": trial.change, "asr_s": trial.fooled})
-            for trial in self.calibration.trials
+            for trial in (self.calibration.trials if self.calibration else ())
         ]
+        setting = (asdict(each) for each in self.defences["calibrated"] if isinstance(each, DynamicAttention))
+        unmeasured = dict.fromkeys([*KEYS, *DECISIVE], share([]))
         return {
             "format": FORMAT,
             "n": self.evaluation.n,
+            "n_at_most": self.most,
+            "full": bool(self.calibration),
             "model": self.model_name,
             "data": {"source": self.inputs.source, **data},
             "attack": asdict(self.evaluation.recipe),
             "seed": self.evaluation.seed,
             "max_drop": self.max_drop,
             "recommendation": {"verdict": self.verdict.name, "text": self.verdict.headline}
-            | {"reasons": self.verdict.reasons},
+            | {"reasons": self.verdict.reasons, "next_step": self.verdict.next_step},
             "warnings": self.warnings,
             "notes": self.notes,
-            "setting": asdict(self.calibration.best.setting),
-            "defences": {name: _as_json(measures) for name, measures in self.measures.items()},
+            "setting": next(setting, None),
+            "defences": {name: _as_json(unmeasured | self.measures.get(name, {})) for name in DEFENCES},
             "calibration": trials,
             "precision": made["made_by"]["precision"],
             "devices": made["devices"],
@@ -111,9 +121,10 @@ class Findings:
     def spreadsheet(self) -> bytes:
         stream = io.StringIO()
         writer = csv.writer(stream, quoting=csv.QUOTE_NONNUMERIC)
-        writer.writerow(Adversarial._fields)
+        columns = slice(None if self.inputs.file.first_texts else -1)
+        writer.writerow(Adversarial._fields[columns])
         for row in self.adversarial():
-            writer.writerow([as_text(cell) if isinstance(cell, str) else cell for cell in row])
+            writer.writerow([as_text(cell) if isinstance(cell, str) else cell for cell in row[columns]])
         return stream.getvalue().encode("utf-8-sig", errors="replace")  # Excel needs the mark to read UTF-8
 
 

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +26,25 @@ def claimed(out: Path, identity: Mapping[str, Any], former_models: Collection[st
             (out / _IDENTITY).unlink(missing_ok=True)
 
 
+def holds_a_full_audit(out: Path) -> bool:
+    """Only the default audit notes its kind."""
+    stored = _read(out / _IDENTITY)
+    return "attack" in stored and "kind" not in stored
+
+
+def report_place(out: Path, most: int) -> Path:
+    """Where under `out` an audit of at most so many texts is written, so that it replaces no larger one."""
+    summary = _read(out / "summary.json")
+    earlier = summary.get("n_at_most", summary.get("n"))
+    return Path(f"n{most}") if isinstance(earlier, int) and earlier > most else Path()
+
+
+def _read(file: Path) -> dict[str, Any]:
+    with suppress(OSError, ValueError, TypeError):
+        return dict(json.loads(file.read_bytes()))
+    return {}
+
+
 def _claim(out: Path, identity: Mapping[str, Any], former_models: Collection[str]) -> None:
     if out.exists() and not out.is_dir():
         raise ValueError(f"the output folder {out} is a file: choose another --out")
@@ -45,7 +64,7 @@ def _claim(out: Path, identity: Mapping[str, Any], former_models: Collection[str
         raise ValueError(f"{out} holds an audit of format {stored['format']}: upgrade dynattn-lite to resume it")
     if stored.get("model") in former_models:
         stored["model"] = identity["model"]
-    if different := [name for name, value in identity.items() if stored.get(name) != value]:
+    if different := [name for name in {**identity, "kind": None} if stored.get(name) != identity.get(name)]:
         raise ValueError(
             f"{out} holds another run, which differs in its {' and '.join(different)}: choose another --out"
         )

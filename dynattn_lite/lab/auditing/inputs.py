@@ -9,11 +9,14 @@ from typing import Any
 
 from huggingface_hub.errors import HFValidationError
 
+from ...defences import Defence
 from ..data import Text
-from ..data.sources import local_files
+from ..data.sources import local_files, texts_of
 from ..data.userdata import LabelledTexts, read_labelled
 from ..data.userdata.labels import SKIP
+from ..data.userdata.vocabulary import key
 from ..serving import adapters, models
+from . import suitability
 
 _SHOWN_TEXTS = 5
 _CHARACTERS_PER_TOKEN = 50  # no text is tokenized past this many times the model's length
@@ -21,7 +24,11 @@ _CHARACTERS_PER_TOKEN = 50  # no text is tokenized past this many times the mode
 
 @dataclass(frozen=True)
 class Inputs:
-    """`model` is a hub name or an absolute path. `too_long` holds the texts that the model cannot read whole."""
+    """`model` is a hub name or an absolute path. `too_long` holds the ids of the texts that it cannot read whole.
+
+    `output` is the one that is audited, of a multi-label model's. `stored` are the defences that it was saved with.
+    `obstacles` are the reasons that no audit can run, which a dry run only reports.
+    """
 
     model: str
     source: str
@@ -33,13 +40,16 @@ class Inputs:
     skipped: dict[str, str]  # the part of the user's label map that leaves rows out
     notes: list[str]
     warnings: list[str]
+    obstacles: list[str]
+    output: str | None
+    stored: tuple[Defence, ...]
 
     def texts(self) -> list[Text]:
-        return [Text(*pair) for pair in zip(self.file.texts, self.file.labels, strict=True)]
+        return texts_of(self.file)
 
     def within_length(self, text: Text) -> Text:
-        """The words that the model reads. An attack would waste its queries on the others."""
-        if text.text not in self.too_long:
+        """The words that the model reads. An attack would waste its queries on the others. The tokenizer cuts pairs."""
+        if text.id not in self.too_long or text.first is not None:
             return text
         assert self.max_tokens is not None
         start = text.text[: _CHARACTERS_PER_TOKEN * self.max_tokens]
@@ -51,29 +61,40 @@ class Inputs:
     def describe(self) -> dict[str, Any]:
         """What a dry run prints."""
         counts = Counter(self.file.labels)
-        cut = sum(text in self.too_long for text in self.file.texts) if self.tokenizer else None
+        cut = _count(self.texts(), self.too_long) if self.tokenizer else None
         return {
             "rows": len(self.file.texts),
             "labels": {str(index): counts[index] for index in range(len(self.classes))},
             "classes": self.classes,
             "text_column": self.file.text_column,
+            "pairs": bool(self.file.first_texts),
             "label_column": self.file.label_column,
             "label_map": self.file.label_map,
             "empty_texts": self.file.empty_texts,
             "empty_labels": self.file.empty_labels,
             "cut_texts": cut,
             "max_tokens": self.max_tokens,
-            "first_texts": self.file.texts[:_SHOWN_TEXTS],
+            "first_texts": [[t.first, t.text] if t.first else t.text for t in self.texts()[:_SHOWN_TEXTS]],
             "first_labels": self.file.labels[:_SHOWN_TEXTS],
             "notes": self.notes,
-            "warnings": self.warnings,
+            "warnings": [*self.obstacles, *self.warnings],
         }
 
 
 def read_inputs(model: str | Path, data: str | Path | None, **reading: Any) -> Inputs:
     name, config = _describe_model(str(model))
-    classes = [str(config.id2label[index]) for index in range(config.num_labels)]
-    notes, warnings, source = [], [], str(data)
+    output = _output(config, reading.get("label_column"))
+    classes = models.classes_of(config, output)
+    notes, warnings, obstacles, source = [], [], [], str(data)
+    if classes != models.outputs_of(config):
+        notes.append(
+            f"The model's output {output or config.id2label[0]!r} counts as {classes[1]!r} when it is above 0."
+        )
+    if not models.has_safetensors(name):
+        obstacles.append(
+            "The model has no safetensors, and pickled weights are never loaded. If you trust them, load the model "
+            "yourself and save it with save_pretrained."
+        )
     if data is None:
         notes.append(_about_the_sample(name))
         reading["label_map"], source = reading.get("label_map") or _polarity(classes), "the embedded sample"
@@ -87,6 +108,7 @@ def read_inputs(model: str | Path, data: str | Path | None, **reading: Any) -> I
     skipped = {value: SKIP for value, to in (reading.get("label_map") or {}).items() if to == SKIP}
     file = read_labelled(local_files("sample")[1] if data is None else data, classes, **reading)
     notes += file.notes
+    obstacles += suitability.foreign(file.texts)
     for count, part in ((file.empty_texts, "text"), (file.empty_labels, "label")):
         if count:
             notes.append(f"Rows left out because their {part} is empty: {count:,}.")
@@ -94,13 +116,25 @@ def read_inputs(model: str | Path, data: str | Path | None, **reading: Any) -> I
         tokenizer = models.load_tokenizer(name)
     except Exception:  # each kind of tokenizer fails in its own way
         tokenizer, limit, too_long = None, None, frozenset[str]()
-        notes.append("The model has no tokenizer that loads, so it cannot be audited.")
+        obstacles.append("The model has no tokenizer that loads: save one beside it.")
     else:
         limit = models.length_limit(config, tokenizer) - adapters.virtual_tokens(name)
-        too_long = _longer_than(limit, file.texts, tokenizer)
-        if cut := sum(text in too_long for text in file.texts):
+        rows = texts_of(file)
+        too_long = _longer_than(limit, rows, tokenizer)
+        if cut := _count(rows, too_long):
             notes.append(f"Texts cut to the model's {limit:,} tokens: {cut:,}.")
-    return Inputs(name, source, classes, file, tokenizer, limit, too_long, skipped, notes, warnings)
+    found = skipped, notes, warnings, obstacles, output, ()
+    return Inputs(name, source, classes, file, tokenizer, limit, too_long, *found)
+
+
+def _output(config: Any, label_column: Any) -> str | None:
+    """The label column's name says which of a multi-label model's outputs is meant."""
+    if not models.is_multi_label(config):
+        return None
+    outputs = models.outputs_of(config)
+    if not (named := [each for each in outputs if label_column and key(each) == key(label_column)]):
+        raise ValueError(f"the model is multi-label: give --label-column, named for one of {', '.join(outputs)}")
+    return named[0]
 
 
 def _describe_model(name: str) -> tuple[str, Any]:
@@ -120,8 +154,6 @@ def _describe_model(name: str) -> tuple[str, Any]:
     kinds = config.architectures or []
     if kinds and not any(kind.endswith("ForSequenceClassification") for kind in kinds):
         raise ValueError(f"{name} has no trained classifier head: it was saved as a {kinds[0]}")
-    if config.num_labels < 2 or config.problem_type in ("regression", "multi_label_classification"):
-        raise ValueError(f"{name} does not choose one of two or more classes, which an audit needs")
     return name, config
 
 
@@ -138,15 +170,21 @@ def _polarity(classes: list[str]) -> dict[str, int] | None:
     return {"0": starts.index("neg"), "1": starts.index("pos")} if {"neg", "pos"} <= set(starts) else None
 
 
-def _longer_than(limit: int, texts: list[str], tokenizer: Any) -> frozenset[str]:
+def _longer_than(limit: int, texts: list[Text], tokenizer: Any) -> frozenset[str]:
     # A token takes at least a byte, and a few are added, so most texts need no tokenizing.
-    unsure = [text for text in set(texts) if len(text.encode(errors="replace")) > limit - 8]
+    unsure = [text for text in set(texts) if len(f"{text.first or ''}{text.text}".encode(errors="replace")) > limit - 8]
     found = set()
     for at in range(0, len(unsure), 1000):
         texts, most = unsure[at : at + 1000], _CHARACTERS_PER_TOKEN * limit
-        rows = tokenizer([text[:most] for text in texts], verbose=False)["input_ids"]
-        found |= {text for text, row in zip(texts, rows, strict=True) if len(row) > limit or len(text) > most}
+        rows = tokenizer([(t.first[:most], t.text[:most]) if t.first else t.text[:most] for t in texts], verbose=False)[
+            "input_ids"
+        ]
+        found |= {text.id for text, row in zip(texts, rows, strict=True) if len(row) > limit or len(text.text) > most}
     return frozenset(found)
+
+
+def _count(texts: list[Text], ids: frozenset[str]) -> int:
+    return sum(text.id in ids for text in texts) if ids else 0
 
 
 def _length(tokenizer: Any, text: str) -> int:

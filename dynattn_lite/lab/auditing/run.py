@@ -1,39 +1,38 @@
 """An audit from start to finish."""
 
 import importlib.util
-import json
-from collections.abc import Mapping
-from contextlib import closing
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, closing
+from os import PathLike
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
-from ..attacks import Recipe
 from ..data import lexicons
 from ..runner import Lab
-from ..runner.estimate import duration, forecast
-from ..studies import calibration
+from ..runner.estimate import duration
 from ..support import hardware
-from ..support.atomic import write
 from ..support.validation import check_count
-from . import folder, report
-from .findings import Findings
-from .inputs import read_inputs
-from .study import Study, tell
+from . import folder
+from .study import Audit, tell
 
 
 def audit(
-    model: str | Path,
+    model: Any,
     data: str | Path | None = None,
     *,
-    attack: str = "pwws",
-    n: int = 100,
+    tokenizer: Any = None,
+    full: bool = False,
+    attack: str | None = None,
+    n: int | None = None,
     seed: int = 0,
     out: str | Path = "audit",
     jobs: int = 1,
     dry_run: bool = False,
     max_drop: float = 0.01,
     lexicon: str | None = None,
-    text_column: str | int | None = None,
+    text_column: str | int | Sequence[str | int] | None = None,
+    pair_columns: str | Sequence[str | int] | None = None,
     label_column: str | int | None = None,
     label_map: Mapping[str, str | int] | None = None,
     header: bool | None = None,
@@ -45,56 +44,59 @@ def audit(
     It writes ``report.html``, ``summary.json`` and ``adversarial.csv``. The same call resumes.
 
     Args:
-        model: A hub name, a folder or a peft adapter, with two or more classes.
+        model: A hub name, a folder, a peft adapter, or a model that you have loaded, which is left as it was.
         data: A file of labelled texts, or a hub data set. Default: the embedded sample.
-        attack: ``pwws``, ``textfooler``, ``textbugger`` or ``a2t``.
-        n: How many texts to attack. Raising it later keeps what was measured.
+        tokenizer: A loaded model's tokenizer.
+        full: Calibrate a setting and compare five defences, which takes hours.
+        attack: ``quick`` (the default), ``pwws`` (that of a full audit), ``textfooler``, ``textbugger`` or ``a2t``.
+        n: The most texts to attack. Default: 200, fewer if they are long, or 100 in a full audit.
         seed: Chooses the split, the draws and the typos.
         out: The output folder.
         jobs: How many processes to use, as for `Lab`.
-        dry_run: Load no weights and write nothing, and return how the data were read.
-        max_drop: The share of clean accuracy that the calibrated setting may cost.
+        dry_run: Load no weights and write nothing, and return how the data were read, their split and the time.
+        max_drop: The share of clean accuracy that the setting may cost.
         lexicon: The attack's word list, as for `Recipe`.
-        text_column: A column's name, or its number from 1.
-        label_column: The same, for the labels.
+        text_column: A column's name, or its number from 1. Several are joined, as a title and a body.
+        pair_columns: Two columns that the model reads as a pair. The attack edits the second.
+        label_column: The column of labels. For a multi-label model, it has the name of the output to audit.
         label_map: From a label in the data to a class's name or index.
         header: Whether the file has a row of column names.
         part: A workbook's sheet, or a hub data set's split.
         encoding: The file's text encoding.
 
     Returns:
-        What ``summary.json`` holds or, for a dry run, how the data were read.
+        What ``summary.json`` holds, or what a dry run has found.
     """
-    recipe = Recipe(attack, lexicon)
-    check_count("n", n)
-    check_count("seed", seed, least=0)
     check_count("jobs", jobs, least=0)
-    calibration.check_max_drop(max_drop)
-    reading = {"text_column": text_column, "label_column": label_column, "label_map": label_map, "header": header}
-    inputs = read_inputs(model, data, part=part, encoding=encoding, **reading)
-    if dry_run:
-        return inputs.describe()
-    if importlib.util.find_spec("textattack") is None:
+    out, loaded, jobs = Path(out).expanduser(), not isinstance(model, str | PathLike), jobs or hardware.default_jobs()
+    if loaded == (tokenizer is None) or (loaded and not hasattr(model, "save_pretrained")):
+        raise TypeError("give a model's name or folder alone, or a loaded model together with tokenizer=")
+    if not dry_run and importlib.util.find_spec("textattack") is None:
         raise ModuleNotFoundError("an audit needs TextAttack: install this project with its [attack] extra")
-    study, out = Study.of(inputs, recipe, int(n), int(seed), float(max_drop)), Path(out).expanduser()
-    if out.resolve().is_relative_to(inputs.model):
-        raise ValueError("the output folder is inside the model's, and would change it: choose another --out")
-    lexicons.file_of(recipe.lexicon)  # a missing one fails now, and not after calibration
-    claim = folder.claimed(out, study.identity(), study.former_models(out))
-    with claim, closing(Lab(out, jobs=jobs, fresh=True, foreseen=[study.evaluation.victim])) as lab:
+    resumes_full = not full and folder.holds_a_full_audit(out)
+    options: dict[str, Any] = {"attack": attack, "lexicon": lexicon, "n": n, "seed": seed, "max_drop": max_drop}
+    options |= {"text_column": text_column, "pair_columns": pair_columns, "label_column": label_column}
+    options |= {"label_map": label_map, "header": header, "part": part, "encoding": encoding}
+    with ExitStack() as stack:
+        if loaded:  # workers read a model from a folder
+            model = _saved(model, tokenizer, Path(stack.enter_context(TemporaryDirectory())))
+        study = Audit.of(model, data, full=full or resumes_full, dry_run=dry_run, **options)
+        if dry_run:
+            return study.describe(jobs)
+        if out.resolve().is_relative_to(study.inputs.model):
+            raise ValueError("the output folder is inside the model's, and would change it: choose another --out")
+        lexicons.file_of(study.evaluation.recipe.lexicon)  # a missing one fails now, and not after calibration
+        stack.enter_context(folder.claimed(out, study.identity(), study.former_models(out)))
+        lab = stack.enter_context(closing(Lab(out, jobs=jobs, fresh=True, foreseen=[study.evaluation.victim])))
         study.try_model()
-        for note in study.notes:
+        for note in ["This folder holds a full audit, which is resumed."] * resumes_full + study.notes:
             tell(note)
-        seconds = forecast(study.typical_experiments(), jobs or hardware.default_jobs())
-        tell(f"Time estimate: very roughly {duration(seconds)} from nothing. Stop at any time; a re-run resumes.")
-        return save(study.run(lab), out)
+        tell(f"Time estimate: very roughly {duration(study.seconds(jobs))}. Stop at any time; a re-run resumes.")
+        return study.run(lab).save(out, loaded)
 
 
-def save(findings: Findings, out: Path) -> dict[str, Any]:
-    """Write the three outputs, and return the summary."""
-    summary = json.dumps(findings.summary(), indent=2, allow_nan=False)
-    out.mkdir(parents=True, exist_ok=True)
-    write(out / "adversarial.csv", findings.spreadsheet())
-    write(out / "report.html", report.render(findings))
-    write(out / "summary.json", summary.encode())
-    return dict(json.loads(summary))
+def _saved(model: Any, tokenizer: Any, place: Path) -> Path:
+    name = Path(model.config.name_or_path).name.strip(".") or "model"
+    for each in (model, tokenizer):
+        each.save_pretrained(place / name)
+    return place / name

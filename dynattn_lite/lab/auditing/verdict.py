@@ -1,69 +1,83 @@
-"""The recommendation, by one rule. It is about the calibrated setting, which the test texts did not choose."""
+"""The recommendation, by one rule. It is about one setting, which the test texts did not choose."""
 
 from typing import NamedTuple
 
-from ..analysis.checks import LEAST_SUCCESSES
+import numpy as np
+
+from ..analysis.choice import is_affordable
 from ..studies.calibration import Calibration, in_points
+from . import stopping
 from .evaluation import AVERAGED_DRAWS, TRIES, Measures
 
 HEADLINES = {
-    "use": "Use the calibrated setting",
-    "transfer_only": "Use it only against texts made in advance",
-    "do_not_use": "Do not use it",
+    "use": "Use it, with this setting",
+    "transfer_only": "It helps only against ready-made texts",
+    "do_not_use": "It is not worth it here",
     "too_few": "Too few texts to tell",
     "check_labels": "Check the labels first",
 }
-_LEAST_STOPPED = 0.1  # of the transferred texts, over all tries
-_UNSEEN_LOSS = 0.03  # how far past max_drop the interval of the loss may reach
+_ATTACKERS = {
+    "accuracy_under_resubmission": f"sends each ready-made text up to {TRIES} times",
+    "accuracy_under_confirming": "queries the defended model and confirms each success",
+    "accuracy_under_attack": "queries it and believes every answer",
+    "accuracy_under_averaging": f"queries it and averages {AVERAGED_DRAWS} answers",
+}
 
 
 class Verdict(NamedTuple):
     name: str
     reasons: list[str]
+    next_step: str
 
     @property
     def headline(self) -> str:
         return HEADLINES[self.name]
 
 
-def judge(none: Measures, defended: Measures, calibration: Calibration, max_drop: float) -> Verdict:
-    cost, resubmitted, budget = defended["accuracy"] - none["accuracy"], defended["asr_m"], in_points(max_drop)
-    gains = [defended[key] - none[key] for key in ("accuracy_under_attack", "accuracy_under_averaging")]
-    helps = all(gain.low > 0 for gain in gains)  # an attacker is free to average or not
-    facts = [f"On texts that calibration never saw, the calibrated setting changes clean accuracy by {cost}."]
-    if resubmitted.n:
-        facts.append(f"Of the texts made against the undefended model, {resubmitted} still work within {TRIES} tries.")
-    facts.append(
-        f"It changes accuracy under a query attack by {gains[0]}, "
-        f"and by {gains[1]} if the attacker averages {AVERAGED_DRAWS} answers."
-    )
+def judge(
+    none: Measures,
+    defended: Measures,
+    max_drop: float,
+    shortage: str | None = None,
+    calibration: Calibration | None = None,
+    last: bool = True,
+) -> Verdict | None:
+    """None if more texts are needed, which never happens at the `last` look. Only a full audit has a `calibration`."""
+    cost, budget = defended["accuracy"] - none["accuracy"], in_points(max_drop)
+    keys = list(_ATTACKERS)[: 4 if calibration else 2]
+    resubmitted, *queried = (np.subtract(*(each[key].per_text.to_numpy() for each in (defended, none))) for key in keys)
+    facts = [f"The setting changes clean accuracy by {cost}."]
+    facts += [f"If an attacker {_ATTACKERS[key]}, it changes accuracy by {defended[key] - none[key]}." for key in keys]
+    wider = "" if calibration else " A full audit (--full, with a new --out) tries other settings and attackers."
 
-    def verdict(name: str, reason: str) -> Verdict:
-        return Verdict(name, [reason, *facts])
+    def verdict(name: str, reason: str, next_step: str) -> Verdict:
+        return Verdict(name, [reason, *facts], next_step)
 
-    if cost.high < -max_drop and calibration.doubts:
-        return verdict(
-            "too_few", "A setting chosen from so few texts costs too much. A larger audit may find a better."
-        )
-    if cost.high < -max_drop:
-        return verdict("do_not_use", f"It clearly costs more than the {budget} of accuracy that you allow.")
-    if not calibration.best.affordable and not calibration.doubts:
-        return verdict("do_not_use", f"In calibration, even the gentlest setting cost more than {budget} of accuracy.")
-    if resubmitted.n < LEAST_SUCCESSES:
-        found = f"The attack gave {resubmitted.n} of the {LEAST_SUCCESSES} adversarial texts that are needed."
-        return verdict("too_few", f"{found} Audit more texts, or try a stronger attack.")
-    if any(gain.high < 0 for gain in gains):
-        return verdict("do_not_use", "An attacker who can query the model does better with the defence on.")
-    if not helps and resubmitted.low > 1 - _LEAST_STOPPED:
-        return verdict("do_not_use", "It stops hardly any attacker who tries again.")
-    if cost.value < -max_drop - 1e-9 or not cost.low > -max_drop - _UNSEEN_LOSS:
-        return verdict("too_few", f"These texts do not show that it costs at most {budget} of accuracy.")
-    if helps:
-        return verdict("use", "Its measured cost is within your limit, and it helps against both query attackers.")
-    if resubmitted.high < 1 - _LEAST_STOPPED:
-        return verdict(
-            "transfer_only",
-            "Its measured cost is within your limit, and it stops some texts that were made against an undefended "
-            "copy. An attacker who can query your model may lose nothing by it.",
-        )
-    return verdict("too_few", "Its measured cost is within your limit, but these texts show no clear benefit.")
+    ruled_out = cost.high < -max_drop or stopping.decide(resubmitted, queried, last=False) == "do_not_use"
+    if shortage and (calibration or not ruled_out or len(resubmitted) < stopping.LEAST_TEXTS):
+        return verdict("too_few", shortage, "Run the audit again with as many texts as it needs.") if last else None
+    spare = f"Leave the defence off, or raise --max-drop if you can spare more accuracy.{wider}"
+    if calibration and not calibration.best.affordable:
+        return verdict("do_not_use", f"In calibration, even the gentlest setting cost more than {budget}.", spare)
+    if not is_affordable(cost, max_drop) and (not shortage or cost.high < -max_drop):
+        how = "It clearly costs" if cost.high < -max_drop else "On these texts, it costs"
+        return verdict("do_not_use", f"{how} more than the {budget} of accuracy that you allow.", spare)
+    match stopping.decide(resubmitted, queried, last):
+        case "use":
+            reason = "Its measured cost is within your limit, and it brings a worthwhile gain against every attacker."
+            return verdict("use", reason, f"Switch it on, and watch its accuracy on your live texts.{wider}")
+        case "transfer_only":
+            return verdict(
+                "transfer_only",
+                "Its measured cost is within your limit, and it stops some texts that were made against an undefended "
+                "copy. It showed no worthwhile gain against an attacker who can query your model.",
+                f"Switch it on if attackers cannot query your model freely, and otherwise limit their queries.{wider}",
+            )
+        case "do_not_use" if any(map(stopping.does_harm, queried)):
+            reason = "An attacker who can query the model does better with the defence on."
+            return verdict("do_not_use", reason, f"Leave the defence off.{wider}")
+        case "do_not_use":
+            least = in_points(stopping.WORTHWHILE)
+            reason = f"It showed no worthwhile gain, of {least} or more, against an attacker who tries again."
+            return verdict("do_not_use", reason, f"Leave the defence off.{wider}")
+    return None

@@ -61,11 +61,13 @@ def load_classifier(name: str, classes: Sequence[str] = (), output: str | None =
         model = adapters.apply(name, model, [*report["missing_keys"], *resized])
     elif report["missing_keys"] and not classes:
         raise ValueError(f"{name} has no trained classifier head: it needs training on labelled texts first")
-    if not classes and classes_of(model.config, output) != outputs_of(model.config):
+    if classes and model.config.problem_type != "single_label_classification":
+        model.config.problem_type = None  # that of the head which was replaced
+    elif not classes and classes_of(model.config, output) != outputs_of(model.config):
         _keep_one_output(model, output)
     tokenizer = load_tokenizer(name)
     model.config.pad_token_id = tokenizer.pad_token_id
-    model.config.use_cache = False
+    setattr(model.config, "use_mems_eval" if model.config.model_type == "xlnet" else "use_cache", False)
     return model.eval(), tokenizer
 
 
