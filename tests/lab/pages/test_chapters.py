@@ -178,7 +178,7 @@ def test_a_published_chapter_has_all_its_records_from_one_set_of_weights(topic, 
 def test_every_cell_that_measures_is_rehearsed(topic):
     source = notebook.read(CHAPTERS[topic])
     code = (cell for cell in source.cells if cell.cell_type == "code")
-    measuring = [cell for cell in code if re.search(r"lab\.run\(|\((chapter\.)?lab[,)]", cell.source)]
+    measuring = [cell for cell in code if re.search(r"lab\.run\(|\blab[,)]|\b(study|examine|develop)\(", cell.source)]
     assert all(cell in notebook.tagged(source, "rehearsed") for cell in measuring)
     assert measuring or topic == "the_method"
 
