@@ -27,7 +27,7 @@ def main() -> None:
         lexicon = lexicons.find(str(Recipe(name).lexicon))
         vocabulary = sorted(lexicons.read(lexicon))
         for sentence in sentences:
-            text = search.AttackedText(sentence)
+            text = search.QuickText(sentence)
             attack = search.build(Recipe(name), client, text.num_words, lexicon)
             places = sorted(attack.get_indices_to_order(text)[1])
             places = chooser.sample(places, min(5, len(places)))

@@ -217,7 +217,7 @@ def settings_of(part):
     kind = next(each for each in type(part).__mro__ if each.__module__.startswith("textattack"))
     if isinstance(part, constraints.SentenceEncoder):
         kind = constraints.SentenceEncoder
-    loaded = ("model", "model_name", "service", "sim_metric", "_known", "_pos_tag_cache", "_tfhub_url")
+    loaded = ("model", "model_name", "service", "sim_metric", "_embed", "_known", "_pos_tag_cache", "_tfhub_url")
     return kind, {name: settings_of(value) for name, value in vars(part).items() if name not in loaded}
 
 
@@ -379,7 +379,7 @@ def test_an_averaging_attacker_sees_the_mean_of_fresh_draws_and_pays_for_each(se
         goal = goals.ConfidentlyWrong(TextAttackWrapper.of(client), 0.6, draws=4)
         seen = goal._call_model([textattack.shared.AttackedText(text) for text in texts])
     assert len(set(draws[:4, 0].tolist())) == 4
-    assert torch.allclose(seen, torch.stack([draws[:4].mean(0), draws[4:].mean(0)]))
+    assert np.allclose(seen, torch.stack([draws[:4].mean(0), draws[4:].mean(0)]))
     assert client.queries == 8
 
 

@@ -3,10 +3,8 @@
 import importlib.util
 import logging
 import os
-import sys
 import warnings
 from contextlib import AbstractContextManager
-from functools import lru_cache
 from types import SimpleNamespace
 from unittest import mock
 
@@ -39,12 +37,4 @@ def _import_quietly() -> None:
     logging.getLogger("textattack.shared.utils.install").setLevel(logging.ERROR)
 
 
-def _remember_words() -> None:
-    """TextAttack splits every word of every candidate with a regular expression, twice. Once will do."""
-    module = sys.modules["textattack.shared.attacked_text"]
-    split = lru_cache(maxsize=4096)(module.words_from_text)
-    vars(module)["words_from_text"] = lambda text: list(split(text))
-
-
 _import_quietly()
-_remember_words()

@@ -5,23 +5,21 @@ import threading
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import cache
 from typing import Any
 
 import torch
-from nltk.tag import PerceptronTagger
 from textattack.constraints import Constraint, PreTransformationConstraint
 from textattack.constraints.grammaticality import PartOfSpeech
 from textattack.constraints.semantics.sentence_encoders import SBERT, SentenceEncoder, UniversalSentenceEncoder
 from torch import Tensor
 
 from ....defences.words import words_in
-from ...data import lexicons
 from ...serving import Service, speed
 from ...serving.models import load_encoder
-from ...support import paths
 from ...variants.proofreading import Proofreader
 from . import seeding
+from .tagging import part_of_speech
 
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 _encoder_in_use = threading.Lock()
@@ -75,9 +73,15 @@ class Unnoticed(Constraint):
 class SamePartOfSpeech(PartOfSpeech):
     """NLTK's tagger and universal tags, as in TextAttack, read from the embedded copy."""
 
+    def _check_constraint(self, transformed_text: Any, reference_text: Any) -> bool:
+        shorter = min(transformed_text.num_words, reference_text.num_words)
+        if any(place >= shorter for place in transformed_text.attack_attrs["newly_modified_indices"]):
+            return False  # a split word has moved past the end, where TextAttack would crash
+        return bool(super()._check_constraint(transformed_text, reference_text))
+
     def _get_pos(self, before_ctx: list[str], word: str, after_ctx: list[str]) -> str:
         words = (*before_ctx, word, *after_ctx)
-        return _tags(words)[words.index(word)]
+        return part_of_speech(words, words.index(word))
 
 
 class SimilarSentence(SentenceEncoder):
@@ -88,14 +92,13 @@ class SimilarSentence(SentenceEncoder):
 
     def __init__(self, service: Service, **options: Any) -> None:
         super().__init__(**options)
-        self.service = service
+        self.service, self._embed = service, _Embed(service.model.device, service.model.dtype)
         self._known: dict[str, Tensor] = {}
 
     def encode(self, sentences: list[str]) -> Tensor:
         if new := [sentence for sentence in dict.fromkeys(sentences) if sentence not in self._known]:
-            embed = _Embed(self.service.model.device, self.service.model.dtype)
             with seeding.waiting():
-                self._known.update(zip(new, self.service.ask_helper(embed, new), strict=True))
+                self._known.update(zip(new, self.service.ask_helper(self._embed, new), strict=True))
         return torch.stack([self._known[sentence] for sentence in sentences])
 
     def _check_constraint_many(self, transformed_texts: list[Any], reference_text: Any) -> Any:
@@ -151,18 +154,3 @@ def _encoder(device: torch.device, dtype: torch.dtype) -> tuple[Any, Any]:
     model, tokenizer = load_encoder(ENCODER)
     speed.cast(model, device, dtype)
     return model, tokenizer
-
-
-@lru_cache(maxsize=4096)
-def _tags(words: tuple[str, ...]) -> list[str]:
-    tagger, universal = _tagger()
-    return [universal.get(tag, "X") for _, tag in tagger.tag(list(words))]
-
-
-@cache
-def _tagger() -> tuple[Any, dict[str, str]]:
-    table = lexicons.read(paths.bundled("data", "lexicons", "tagger.json.gz"))
-    tagger = PerceptronTagger(load=False)
-    tagger.model.weights, tagger.tagdict = table["weights"], table["certain"]
-    tagger.classes = tagger.model.classes = set(table["tags"])
-    return tagger, table["universal"]

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 from textattack.goal_functions import TextToTextGoalFunction, UntargetedClassification
 from torch import Tensor
 
@@ -24,10 +25,11 @@ class ConfidentlyWrong(UntargetedClassification):
         self.confidence, self.draws, self.confirm = confidence, draws, confirm
 
     def _call_model_uncached(self, texts: list[Any]) -> Any:
-        probabilities = self._mean_of(self.draws, texts)
+        """As an array, because TextAttack reads each row several times, and a tensor's rows are slow to read."""
+        probabilities = np.asarray(self._mean_of(self.draws, texts))
         if self.confirm and (hits := [i for i, row in enumerate(probabilities) if self._is_goal_complete(row, None)]):
             # The draws that raised the hope are left out, or their luck would count again.
-            probabilities[hits] = self._mean_of(self.confirm, [texts[i] for i in hits])
+            probabilities[hits] = self._mean_of(self.confirm, [texts[i] for i in hits]).numpy()
         return probabilities
 
     def _mean_of(self, draws: int, texts: list[Any]) -> Any:
@@ -39,15 +41,15 @@ class ConfidentlyWrong(UntargetedClassification):
     def _process_model_outputs(self, _inputs: Any, logits: Tensor) -> Tensor:
         return logits.softmax(-1)  # TextAttack would skip this for logits that happen to sum to 1
 
-    def _is_goal_complete(self, model_output: Tensor, _text: Any) -> bool:
-        probability, label = model_output.max(0)
-        return int(label) != self.ground_truth_output and float(probability) > self.confidence
+    def _is_goal_complete(self, model_output: Any, _text: Any) -> bool:
+        label = int(model_output.argmax())
+        return label != self.ground_truth_output and float(model_output[label]) > self.confidence
 
-    def _get_score(self, model_output: Tensor, _text: Any) -> float:
+    def _get_score(self, model_output: Any, _text: Any) -> float:
         # With many classes, lowering the true one need not raise any single other one.
         wrong = model_output.tolist()
         true = wrong.pop(self.ground_truth_output)
-        return float(1 - model_output[self.ground_truth_output]) if len(wrong) == 1 else (1 + max(wrong) - true) / 2
+        return float(np.float32(1 - true)) if len(wrong) == 1 else (1 + max(wrong) - true) / 2
 
 
 class LowestBleu(TextToTextGoalFunction):

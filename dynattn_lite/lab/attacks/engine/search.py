@@ -10,7 +10,6 @@ from typing import Any
 import textattack
 from textattack.constraints.pre_transformation import RepeatModification
 from textattack.goal_function_results import GoalFunctionResultStatus
-from textattack.shared import AttackedText
 
 from ...serving import Client
 from ...variants.proofreading import proofreader_of
@@ -19,12 +18,13 @@ from ..recipe import Recipe
 from . import constraints, embedded_stopwords, seeding, swaps
 from .adaptive import AttentionRule
 from .goals import ConfidentlyWrong, LowestBleu
+from .text import QuickText
 from .toolkit import Toolkit
 
 
 def search(recipe: Recipe, client: Client, text: str, truth: int | str, lexicon: Path | None) -> dict[str, Any]:
     """Attack a text whose true label, or whose reference output, is `truth`."""
-    attacked = AttackedText(text.replace(AttackedText.SPLIT_TOKEN, AttackedText.SPLIT_TOKEN.lower()))  # or it crashes
+    attacked = QuickText(text.replace(QuickText.SPLIT_TOKEN, QuickText.SPLIT_TOKEN.lower()))  # or it crashes
     with seeding.seeded(client.seed) if recipe.is_custom else nullcontext():  # the published ones seed each typo
         attack = build(recipe, client, attacked.num_words, lexicon)
         # `attack.attack` does the same, and then throws away the steps that led to its text.

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from textattack.shared.utils import is_one_word
 from textattack.transformations import WordSwap, WordSwapHomoglyphSwap
 from textattack.transformations.word_swaps.word_swap_embedding import recover_word_case
 
@@ -17,10 +16,10 @@ from ...data import lexicons
 from ...support.keys import seed_from
 from ...variants.proofreading import Proofreader
 from .seeding import generators_in_use
+from .text import words_of
 
 _MOST_REPEATS = 8
 _TYPOS_PER_WORD = 3
-_is_one_word = lru_cache(maxsize=2**16)(is_one_word)
 
 
 class WordNetSwap(WordSwap):
@@ -32,7 +31,7 @@ class WordNetSwap(WordSwap):
 
     def _get_replacement_words(self, word: str) -> list[str]:
         others = lexicons.wordnet_synonyms(word, self.wordnet) - {word}
-        return sorted(filter(_is_one_word, others))[: self.max_candidates]
+        return sorted(other for other in others if len(words_of(other)) == 1)[: self.max_candidates]
 
 
 class NeighbourSwap(WordSwap):
