@@ -6,39 +6,37 @@ import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from numbers import Integral
-from typing import Any, TypeVar
+from typing import Any
 
 from torch import Tensor, nn
 
-from .defences import Defence, DefensiveDropout, DynamicAttention, KnownWords, ProTransformer
-from .defences.words import WordList
-from .engine.attach import Backbone, Edits, UnsupportedModelError, find_backbones, head_dropouts, observers
+from .engine.backbones import Backbone, find_backbones, head_dropouts
 from .engine.draws import KeySource
+from .engine.hooks import EDITING_HOOKS, Defence, Target, hooks_of
 from .engine.layer import Recording
+from .engine.plan import Plan, observers
 from .engine.switching import Wrapper, lock, note_in_calls
-from .engine.tokens import SpecialTokens, virtual_tokens
-
-_Kind = TypeVar("_Kind", DynamicAttention, DefensiveDropout, ProTransformer, KnownWords)
+from .engine.tokens import SpecialTokens
 
 
-class _Removed(list[Edits]):
+class _Removed(list[Plan]):
     """A removed defence, as the calls that began under it hold it. Unlike a list, it can be watched for its end."""
 
 
 class Handle:
     """A defence that is on. Call `remove`, or leave its ``with`` block, to switch it off."""
 
-    def __init__(self, edits: list[Edits], wrappers: list[Wrapper]) -> None:
-        self._edits, self._wrappers = edits, wrappers
+    def __init__(self, plans: list[Plan], wrappers: list[Wrapper]) -> None:
+        self._plans, self._wrappers = plans, wrappers
         self._on = True
         try:
-            for each in edits:
+            for each in plans:
                 each.backbone.acquire(each)
             for wrapper in wrappers:
                 wrapper.install()
-            if edits[0].defends:  # only now, when no new call can slip past the wrappers
-                note_in_calls(edits[0].model, {each.backbone: [] for each in edits})
-                for each in edits:
+            if plans[0].hooks:  # only now, when no new call can slip past the wrappers
+                note_in_calls(plans[0].model, {each.backbone: [] for each in plans})
+                for each in plans:
                     each.backbone.defence = each
         except BaseException:
             self.remove()
@@ -50,7 +48,7 @@ class Handle:
             if not self._on:
                 return
             self._on = False
-            removed = _Removed(each for each in self._edits if each.backbone.defence is each)
+            removed = _Removed(each for each in self._plans if each.backbone.defence is each)
             weakref.finalize(removed, self._unwrap)  # when this returns, or else with the last of those calls
             try:
                 if removed:
@@ -63,7 +61,7 @@ class Handle:
         with lock:
             for wrapper in self._wrappers:
                 wrapper.remove()
-            for each in self._edits:
+            for each in self._plans:
                 each.backbone.release(each)
 
     def __enter__(self) -> Handle:
@@ -79,8 +77,8 @@ def defend(model: nn.Module, *defences: Defence, tokenizer: Any = None, seed: in
     Args:
         model: A Hugging Face or peft model. Its weights and configuration are not touched, so
             ``save_pretrained`` saves an undefended model.
-        defences: A `DynamicAttention`, a `DefensiveDropout`, or one of each: the paper's fusion.
-            Or a `ProTransformer`, alone. `KnownWords` works alone or with any of these.
+        defences: Such as a `DynamicAttention`, a `DefensiveDropout`, or one of each: the paper's fusion.
+            No two may override the same hook.
         tokenizer: The model's tokenizer. Dynamic attention and `KnownWords` need it.
         seed: Makes the sequence of draws repeatable. Without it they are unpredictable.
 
@@ -92,40 +90,22 @@ def defend(model: nn.Module, *defences: Defence, tokenizer: Any = None, seed: in
         raise TypeError(f"defend needs DynamicAttention(...) or another defence, not {defences!r}")
     if seed is not None and not isinstance(seed, Integral):
         raise TypeError(f"seed must be an integer or None, not {seed!r}")
-    attention, dropout = _only(defences, DynamicAttention), _only(defences, DefensiveDropout)
-    known = _only(defences, KnownWords)
-    if (robust := _only(defences, ProTransformer)) and (attention or dropout):
-        raise ValueError("ProTransformer renormalises attention, which would undo dynamic attention or dropout")
+    owners = _by_hook(defences)
     with lock:
         backbones = find_backbones(model)
         if any(backbone.defence for backbone in backbones):
             raise ValueError("the model is already defended: remove that handle, or give both defences to one defend()")
-        if attention and tokenizer is None:
-            raise ValueError("dynamic attention needs tokenizer=..., to tell special tokens from text")
-        if known and tokenizer is None:
-            raise ValueError("KnownWords needs tokenizer=..., to tell which tokens spell a word")
-        if known and len(backbones) > 1:
-            raise UnsupportedModelError("KnownWords needs one stack of layers: a decoder would still read hidden words")
-        if known and virtual_tokens(model)[0]:
-            raise UnsupportedModelError("KnownWords reads input_ids, and a tuned prompt turns them into embeddings")
         specials, source = SpecialTokens.of(tokenizer), KeySource(seed)
-        edits = {
-            backbone: Edits(backbone, model, specials, tokenizer=tokenizer, source=source) for backbone in backbones
-        }
-        if attention:
-            for backbone in _parts(backbones, attention.decoder):
-                edits[backbone].attention = attention
-                edits[backbone].layers = frozenset(_indices(attention.layers or range(backbone.depth), backbone))
-        if dropout:
-            for backbone in _parts(backbones, dropout.decoder):
-                edits[backbone].dropout = dropout
-        if robust:
-            for backbone in _parts(backbones, robust.decoder):
-                edits[backbone].robust = robust
-        last = edits[backbones[-1]]
-        last.known = WordList(tokenizer, known.words) if known else None
-        heads = [Wrapper(module, last.drop_in_head) for module in head_dropouts(model, backbones) if last.dropout]
-        return Handle([each for each in edits.values() if each.defends], heads)
+        for defence in defences:
+            defence.check(Target(model, tokenizer, len(backbones), defences))
+        plans = {backbone: Plan(backbone, model, specials, tokenizer, source) for backbone in backbones}
+        for hook, defence in owners.items():
+            for backbone in _parts(backbones, defence.decoder):
+                plans[backbone].hooks[hook] = defence
+                plans[backbone].layers[hook] = _indices(defence.layers or range(backbone.depth), backbone)
+        last = plans[backbones[-1]]
+        heads = head_dropouts(last, backbones) if "at_dropout" in last.hooks else []
+        return Handle([plan for plan in plans.values() if plan.hooks], heads)
 
 
 @contextmanager
@@ -142,9 +122,9 @@ def record_attention(
     """
     recording, specials = Recording(), SpecialTokens.of(tokenizer)
     with lock:
-        edits = [Edits(b, model, specials, recording=(recording, maps)) for b in _parts(find_backbones(model), decoder)]
-        handle = Handle(edits, [])
-    with handle, _observing(edits):
+        plans = [Plan(b, model, specials, recording=(recording, maps)) for b in _parts(find_backbones(model), decoder)]
+        handle = Handle(plans, [])
+    with handle, _observing(plans):
         yield recording
 
 
@@ -168,26 +148,32 @@ def replace_attention(model: nn.Module, maps: Sequence[Tensor] | Mapping[int, Te
         if not maps or not all(isinstance(each, Tensor) and each.dim() == 4 for each in maps.values()):
             raise ValueError("each replacement must be a [texts, heads, queries, keys] tensor")
         replacements = dict(zip(_indices(list(maps), backbone), maps.values(), strict=True))
-        edits = [Edits(backbone, model, SpecialTokens(), replacements=replacements)]
-        handle = Handle(edits, [])
-    with handle, _observing(edits):
+        plans = [Plan(backbone, model, SpecialTokens(), replacements=replacements)]
+        handle = Handle(plans, [])
+    with handle, _observing(plans):
         yield
 
 
 @contextmanager
-def _observing(edits: list[Edits]) -> Iterator[None]:
-    token = observers.set((*observers.get(), *edits))
+def _observing(plans: list[Plan]) -> Iterator[None]:
+    token = observers.set((*observers.get(), *plans))
     try:
         yield
     finally:
         observers.reset(token)
 
 
-def _only(defences: Sequence[Defence], kind: type[_Kind]) -> _Kind | None:
-    matching = [defence for defence in defences if isinstance(defence, kind)]
-    if len(matching) > 1:
-        raise ValueError(f"defend takes one {kind.__name__}, not {len(matching)}")
-    return matching[0] if matching else None
+def _by_hook(defences: Sequence[Defence]) -> dict[str, Defence]:
+    owners: dict[str, Defence] = {}
+    for defence in defences:
+        name = type(defence).__name__
+        if not hooks_of(defence):
+            raise TypeError(f"{name} overrides none of {', '.join(EDITING_HOOKS)}, so defend cannot apply it")
+        for hook in hooks_of(defence):
+            if hook in owners:
+                raise ValueError(f"defend takes one {type(owners[hook]).__name__}, and no {name}: both use {hook}")
+            owners[hook] = defence
+    return owners
 
 
 def _parts(backbones: list[Backbone], decoder: bool) -> list[Backbone]:

@@ -9,8 +9,6 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
-from .defences import DynamicAttention
-
 
 def score(maps: Tensor, queries: Tensor) -> Tensor:
     """A_s: the attention each key receives from all heads and the given queries, in float32."""
@@ -31,11 +29,11 @@ def score_unmasked(query: Tensor, key: Tensor, queries: Tensor) -> Tensor:
     return (total * key.detach().float()).sum((1, 3))
 
 
-def rank_bounds(defence: DynamicAttention, n: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def rank_bounds(n: Tensor, keep: float, m: tuple[float, float], cap: object) -> tuple[Tensor, Tensor, Tensor]:
     """For texts of n tokens: the first rank to weaken, and the least and the most that m can be."""
-    first, low, high = (floor_share(share, n) for share in (defence.keep, *defence.m))
-    if isinstance(defence.cap, tuple):
-        low, high = low.minimum(first + defence.cap[0]), high.minimum(first + defence.cap[1])
+    first, low, high = (floor_share(share, n) for share in (keep, *m))
+    if isinstance(cap, tuple):
+        low, high = low.minimum(first + cap[0]), high.minimum(first + cap[1])
     return first, low, high
 
 
@@ -52,9 +50,9 @@ def ranks_to_weaken(first: Tensor, m: Tensor, length: int) -> Tensor:
 
 
 def select(scores: Tensor, candidates: Tensor, ranks: Tensor) -> Tensor:
-    """The set T: each text's candidates at the given ranks. Other keys rank last, beyond any m."""
+    """The set T: each key takes the entry of `ranks` at its own rank. Other keys than candidates rank beyond any m."""
     order = torch.where(candidates, scores, -torch.inf).argsort(dim=-1, descending=True, stable=True)
-    return torch.zeros_like(candidates).scatter_(1, order[:, : ranks.shape[1]], ranks) & candidates
+    return ranks.scatter(1, order, ranks)
 
 
 def key_factors(chosen: Tensor, beta: float, dtype: torch.dtype) -> Tensor:

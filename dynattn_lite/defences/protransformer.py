@@ -1,18 +1,52 @@
-"""ProTransformer's equations (Hou et al., NeurIPS 2024): attention as a mean that outliers barely move."""
+"""ProTransformer (Hou et al., NeurIPS 2024): attention as a mean that outliers barely move."""
+
+import math
+from dataclasses import dataclass
+from numbers import Integral, Real
 
 import torch
 from torch import Tensor
 
-from . import ProTransformer
+from ..engine.hooks import Defence, Target, hooks_of
 
 
-def robust_mean(maps: Tensor, values: Tensor, defence: ProTransformer) -> Tensor:
-    """Stands in for ``maps @ values``. Each step turns attention away from values far from the last mean."""
-    with torch.autocast(values.device.type, enabled=False):  # distances cancel badly in half precision
-        attention, points = maps.float(), values.float()
-        mean = attention @ points
-        for _ in range(defence.steps):
-            nearness = (torch.cdist(mean, points) + defence.epsilon).reciprocal() - 1 / defence.gamma
-            weights = attention * nearness.clamp(min=defence.epsilon)
-            mean = weights @ points / weights.sum(-1, keepdim=True).clamp(min=1e-12)
-    return mean.to(values.dtype)
+@dataclass(frozen=True)
+class ProTransformer(Defence):
+    """A rival with no randomness (Hou et al., NeurIPS 2024): each head takes a robust mean of its values.
+
+    Args:
+        gamma: Values farther than about this from the mean are all but ignored.
+        steps: How many times the mean is reweighted.
+        epsilon: Added to each distance, and the least weight that a value keeps.
+        decoder: In an encoder-decoder model, also defend the decoder's self-attention.
+    """
+
+    gamma: float = 4.0
+    steps: int = 3
+    epsilon: float = 0.01
+    decoder: bool = False
+
+    def __post_init__(self) -> None:
+        for name in ("gamma", "epsilon"):
+            if not isinstance(value := getattr(self, name), Real) or not 0 < float(value) < math.inf:
+                raise ValueError(f"{name} must be a number above 0, not {value!r}")
+            object.__setattr__(self, name, float(value))
+        if not isinstance(self.steps, Integral) or self.steps < 1:
+            raise ValueError(f"steps must be a whole number of 1 or more, not {self.steps!r}")
+        if 1 / self.epsilon - 1 / self.gamma <= self.epsilon:
+            raise ValueError(f"gamma={self.gamma} with epsilon={self.epsilon} would weigh every value the same")
+
+    def check(self, target: Target) -> None:
+        if any({"weigh_keys", "at_dropout"} & {*hooks_of(each)} for each in target.defences):
+            raise ValueError("ProTransformer renormalises attention, which would undo dynamic attention or dropout")
+
+    def mix_values(self, maps: Tensor, values: Tensor) -> Tensor:
+        """Each step turns attention away from values far from the last mean."""
+        with torch.autocast(values.device.type, enabled=False):  # distances cancel badly in half precision
+            attention, points = maps.float(), values.float()
+            mean = attention @ points
+            for _ in range(self.steps):
+                nearness = (torch.cdist(mean, points) + self.epsilon).reciprocal() - 1 / self.gamma
+                weights = attention * nearness.clamp(min=self.epsilon)
+                mean = weights @ points / weights.sum(-1, keepdim=True).clamp(min=1e-12)
+        return mean.to(values.dtype)

@@ -9,13 +9,14 @@ import secrets
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import lru_cache
 from itertools import count
+from typing import TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
-_COINS = 2**20
+_Keys = TypeVar("_Keys", Tensor, np.ndarray)
 _row_seeds: ContextVar[tuple[Sequence[int], Iterator[int]] | None] = ContextVar("row_seeds", default=None)
 
 
@@ -26,12 +27,20 @@ class KeySource:
         # Unseeded keys come from the system each time, so copies and forks cannot repeat them.
         self._stream = None if seed is None else random.Random(str(seed))
 
-    def keys(self, rows: int, device: torch.device) -> Tensor:
+    def seeds(self, rows: int) -> np.ndarray:
+        """Hashed on the host: a dozen operations on so few numbers would each cost a GPU a launch."""
         if given := _row_seeds.get():
             seeds, passes = given
-            return mix(torch.tensor(seeds).to(device, non_blocking=True), next(passes))
+            return mix(np.array(seeds, dtype=np.int64), next(passes))
         base = secrets.randbits(63) if self._stream is None else self._stream.getrandbits(63)
-        return mix(torch.full((rows,), base, device=device), torch.arange(rows, device=device))
+        return mix(np.full(rows, base, dtype=np.int64), np.arange(rows))
+
+    def keys(self, rows: int, device: torch.device) -> Tensor:
+        return send(self.seeds(rows), device)
+
+
+def send(keys: np.ndarray, device: torch.device) -> Tensor:
+    return torch.from_numpy(keys).to(device, non_blocking=device.type == "cuda")
 
 
 @contextmanager
@@ -44,9 +53,10 @@ def row_seeds(seeds: Sequence[int]) -> Iterator[None]:
         _row_seeds.reset(token)
 
 
-def mix(keys: Tensor, place: Tensor | int) -> Tensor:
+def mix(keys: _Keys, place: _Keys | int) -> _Keys:
     """Hash keys with a place into new non-negative keys. The constants are SplitMix64's, as int64."""
-    x = keys + torch.as_tensor(place + 1) * -0x61C8864680B583EB
+    step = torch.as_tensor(place + 1) if isinstance(keys, Tensor) else np.asarray(place + 1, dtype=np.int64)
+    x = keys + step * -0x61C8864680B583EB
     x = (x ^ (x >> 30) & (2**34 - 1)) * -0x40A7B892E31B1A47
     x = (x ^ (x >> 27) & (2**37 - 1)) * -0x6B2FB644ECCEEE15
     return (x ^ (x >> 31) & (2**33 - 1)) & (2**63 - 1)
@@ -62,21 +72,3 @@ def normal(keys: Tensor, width: int) -> Tensor:
     bits = mix(keys[:, None], torch.arange(width, device=keys.device)) % 2**23
     draws: Tensor = torch.special.ndtri((bits + 0.5) / 2**23)
     return draws
-
-
-def dropout_factors(keys: Tensor, rate: float, like: Tensor) -> Tensor:
-    """A row of dropout factors per key, as wide as `like`: a window on a long table of coin flips.
-
-    Raising a key by one slides its window by one, which lets a caller step over left padding.
-    """
-    width = like.shape[-1]
-    coins = _coin_table(rate, like.device, like.dtype)
-    windows = coins[: _COINS + width].unfold(0, width, 1)
-    return windows.index_select(0, (keys % _COINS).flatten()).view(*keys.shape, width)
-
-
-@lru_cache(maxsize=8)
-def _coin_table(rate: float, device: torch.device, dtype: torch.dtype) -> Tensor:
-    with torch._C._DisableFuncTorch():  # a tensor of torch.func's would outlive its transform here
-        flips = torch.rand(_COINS, generator=torch.Generator().manual_seed(0), device="cpu", dtype=torch.float32)
-        return ((flips >= rate) / (1 - rate)).repeat(2).to(device, dtype)

@@ -1,24 +1,28 @@
-"""What happens to one layer's attention: it may be replaced, scored, weakened and recorded."""
+"""What happens to one layer's attention: it may be replaced, scored, weighed and recorded."""
 
-from collections.abc import Callable
+from __future__ import annotations
+
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
 from .. import rectify
-from ..defences import DynamicAttention, ProTransformer
-from ..defences.protransformer import robust_mean
-from .products import product
-from .tokens import Positions
+from .batch import Batch
+from .draws import mix
+
+if TYPE_CHECKING:
+    from .hooks import Defence
+    from .sdpa import Attention
 
 ALL = slice(None)
 
 
 def part(tensor: Tensor, *index: slice) -> Tensor:
     """Index a tensor, unless all of it is wanted: on a short text, such calls are most of the defence's cost."""
-    return tensor if index.count(ALL) == len(index) else tensor[index]
+    return tensor if all(each.stop is None for each in index) else tensor[index]
 
 
 @dataclass
@@ -41,31 +45,113 @@ class Recording:
 
 
 @dataclass
-class Layer:
-    """The edits for one layer of one forward pass. `rows` and `span` pick texts and queries."""
+class Site:
+    """A place where the model would drop, numbered within its pass. A large map comes in pieces."""
 
-    positions: Positions
-    defence: DynamicAttention | None = None
-    ranks: Tensor | None = None
-    causal: bool = False
-    replacement: Tensor | None = None
-    recordings: list[tuple[Recording, bool]] = field(default_factory=list)  # each with: keep maps?
-    robust: ProTransformer | None = None
-    rerank: Callable[[Tensor, slice], Tensor] | None = None
+    defence: Defence
+    prepared: Any
+    number: int = -1
+    rows: slice = field(default_factory=lambda: ALL)
+    queries: slice = field(default_factory=lambda: ALL)
+
+    def next(self) -> Site:
+        self.number += 1
+        return self
+
+    def drop(self, x: Tensor, rows: slice = ALL, queries: slice = ALL) -> Tensor:
+        self.rows, self.queries = rows, queries
+        return self.defence.at_dropout(x, self)
+
+
+class Layer:
+    """One layer's attention in one forward pass. A large batch comes a few texts at a time.
+
+    Attributes:
+        index: The layer's number, from 0.
+        batch: The whole batch.
+        rows: Which of its texts these are.
+        prepared: What the defence's `prepare` returned.
+    """
+
+    def __init__(self, batch: Batch, index: int = -1) -> None:
+        self.batch, self.index = batch, index
+        self.prepared: Any = None
+        self.weigher: Defence | None = None
+        self.mixer: Defence | None = None
+        self.replacement: Tensor | None = None
+        self.recordings: list[tuple[Recording, bool]] = []  # each with: keep maps?
+        self.chosen: Tensor | None = None  # for recordings, where the factors alone would not tell
+        self.attention: Attention | None = None  # None if the model builds its maps itself
+
+    def look_at(self, like: Tensor, rows: slice, spans: list[slice]) -> None:
+        """Turn to some texts, whose map is built a span of queries at a time. Layers may lie on several devices."""
+        self.device, self.dtype, self.rows, self.spans = like.device, like.dtype, rows, spans
+        self.whole: tuple[Tensor, Tensor] | None = None
+
+    @property
+    def present(self) -> Tensor:
+        """``[texts, queries]``, True for all but padding."""
+        return part(self.batch.present, self.rows).to(self.device)
+
+    @property
+    def text(self) -> Tensor:
+        """``[texts, keys]``, True for all but padding, special and virtual tokens."""
+        text = part(self.batch.text, self.rows).to(self.device)
+        return pad(text, (self.batch.prefix, 0)) if self.batch.prefix else text
+
+    def uniform(self) -> Tensor:
+        """``[texts, keys]`` random numbers from 0 to 1. A seed repeats them, whatever the batch and its padding."""
+        keys = mix(self.batch.keys[self.rows].to(self.device), -3)
+        return mix(mix(keys[:, None], self.text.cumsum(1)), self.index) % 2**24 / 2**24
+
+    def maps(self, span: slice, keep_logits: bool = False) -> tuple[Tensor, Tensor]:
+        """The map of a span of queries, and its logits, whose memory it takes unless they are to be kept."""
+        if self.whole is not None:
+            return self.whole
+        assert self.attention is not None
+        maps, logits = self.attention.maps(self.rows, span, keep_logits)
+        found = self._replace(maps), logits
+        self.whole = found if len(self.spans) == 1 else None
+        return found
+
+    def attention_received(self) -> Tensor:
+        first, *rest = (rectify.score(self.maps(span)[0], part(self.present, ALL, span)) for span in self.spans)
+        return sum(rest, first)
 
     @property
     def needs_scores(self) -> bool:
-        return self.defence is not None or bool(self.recordings)
+        return self.weigher is not None or bool(self.recordings)
 
     @property
     def needs_whole_map(self) -> bool:
         return self.replacement is not None or any(keep_maps for _, keep_maps in self.recordings)
 
-    @property
-    def released_ranking(self) -> bool:
-        return self.defence is not None and self.defence.ranking == "released"
+    def factors(self, builds_graph: bool = True) -> Tensor:
+        """Score, weigh and record the keys. The factors scale a map's columns or, equally, the rows of V."""
+        with torch.set_grad_enabled(builds_graph and torch.is_grad_enabled()):
+            scores = self.attention_received() if self.weigher is None else self.weigher.score_keys(self)
+        factors = torch.ones_like(scores) if self.weigher is None else self.weigher.weigh_keys(scores, self)
+        if not isinstance(factors, Tensor) or factors.shape != scores.shape:
+            raise ValueError(f"weigh_keys must return a tensor of the scores' shape, {list(scores.shape)}")
+        for recording, keep_maps in self.recordings:
+            if keep_maps:
+                recording.maps.append(self.maps(ALL)[0].detach())
+            recording.scores.append(scores)
+            recording.chosen.append(factors != 1 if self.chosen is None else self.chosen)
+            recording.candidates.append(self.text)
+        return factors.to(self.dtype)
 
-    def replace(self, maps: Tensor) -> Tensor:
+    def mix(self, maps: Tensor, values: Tensor) -> Tensor:
+        return maps @ values if self.mixer is None else self.mixer.mix_values(maps, values)
+
+    def edit(self, maps: Tensor, logits: Tensor) -> Tensor:
+        """A', for a model that builds its maps itself."""
+        self.look_at(maps, ALL, [ALL])
+        maps = self._replace(maps)
+        self.whole = maps, logits
+        return maps * self.factors()[:, None, None, :] if self.needs_scores else maps
+
+    def _replace(self, maps: Tensor) -> Tensor:
         given = self.replacement
         if given is None:
             return maps
@@ -75,47 +161,3 @@ class Layer:
                 "both texts must have the same number of tokens"
             )
         return given.to(maps).expand_as(maps)
-
-    def score(self, maps: Tensor, logits: Tensor, rows: slice = ALL, span: slice = ALL) -> Tensor:
-        if self.released_ranking:
-            logits = logits if self.replacement is None else maps.float().log()
-            return rectify.score_among(logits, self.positions.text[rows, span], self._candidates(maps)[rows])
-        return rectify.score(maps, part(self.positions.present, rows, span))
-
-    def choose(self, scores: Tensor, rows: slice = ALL) -> Tensor:
-        if self.ranks is None:
-            return torch.zeros_like(scores, dtype=torch.bool)
-        candidates = part(self._candidates(scores), rows)
-        if self.rerank:
-            scores = self.rerank(scores, rows)
-            candidates = candidates & (scores > -torch.inf)
-        return rectify.select(scores, candidates, part(self.ranks, rows))
-
-    def factors(self, chosen: Tensor, dtype: torch.dtype) -> Tensor:
-        return rectify.key_factors(chosen, 1.0 if self.defence is None else self.defence.beta, dtype)
-
-    def record(self, maps: Tensor | None, scores: Tensor, chosen: Tensor) -> None:
-        for recording, keep_maps in self.recordings:
-            if keep_maps and maps is not None:
-                recording.maps.append(maps.detach())
-            recording.scores.append(scores)
-            recording.chosen.append(chosen)
-            recording.candidates.append(self._candidates(scores))
-
-    def mix(self, maps: Tensor, values: Tensor) -> Tensor:
-        return product(maps, values) if self.robust is None else robust_mean(maps, values, self.robust)
-
-    def edit(self, maps: Tensor, logits: Tensor) -> Tensor:
-        """A', for a model that builds its maps itself."""
-        maps = self.replace(maps)
-        if not self.needs_scores:
-            return maps
-        scores = self.score(maps, logits)
-        chosen = self.choose(scores)
-        self.record(maps, scores, chosen)
-        return maps * self.factors(chosen, maps.dtype)[:, None, None, :]
-
-    def _candidates(self, like: Tensor) -> Tensor:
-        text = self.positions.text
-        prefix = like.shape[-1] - text.shape[1]
-        return pad(text, (prefix, 0)) if prefix else text

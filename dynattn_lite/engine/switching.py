@@ -40,7 +40,9 @@ class Wrapper:
         return around(self._inner, *args, **kwargs)
 
     def _inner(self, *args: Any, **kwargs: Any) -> Any:
-        return self.__wrapped__(*args, **kwargs)  # a strict export fails here obscurely, so `around` comes first
+        if self.previous is not None:
+            return self.previous(*args, **kwargs)
+        return type(self.module).forward(self.module, *args, **kwargs)  # torch.compile cannot bind a method
 
     def install(self) -> None:
         self.previous = vars(self.module).get("forward")  # accelerate sets one

@@ -5,7 +5,6 @@ import tiny
 import torch
 
 from dynattn_lite import DynamicAttention, ProTransformer, defend
-from dynattn_lite.defences.protransformer import robust_mean
 from dynattn_lite.engine import sdpa
 
 
@@ -57,7 +56,7 @@ def test_neither_the_backend_nor_padding_nor_a_split_map_matters(kind, monkeypat
 
 def test_an_outlier_barely_moves_the_mean():
     values, maps = torch.tensor([[0.0], [0.2], [0.4], [9.0]]), torch.full((1, 4), 0.25)
-    assert 0 < robust_mean(maps, values, ProTransformer()) < 0.5 < maps @ values
+    assert 0 < ProTransformer().mix_values(maps, values) < 0.5 < maps @ values
 
 
 def test_a_cache_changes_no_generated_token():

@@ -10,7 +10,7 @@ from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from dynattn_lite import DefensiveDropout, KnownWords, ProTransformer, UnsupportedModelError, defend, record_attention
-from dynattn_lite.engine import draws
+from dynattn_lite.defences import dropout
 
 pytestmark = pytest.mark.filterwarnings("ignore")  # the tracers' own
 DEFENCES = tiny.DEFENCES | {"known": (KnownWords([f"w{i}" for i in range(60)]),), "robust": (ProTransformer(),)}
@@ -54,7 +54,7 @@ def other_models_are_unharmed(ids):
             return net(ids)
 
     expected = answer()
-    draws._coin_table.cache_clear()
+    dropout._coin_table.cache_clear()
     yield
     found = answer()
     assert type(found) is torch.Tensor
@@ -114,3 +114,25 @@ def test_a_compiled_model_draws_as_a_plain_one_does(ids):
     tiny.assert_close(*found)
     tiny.assert_differs(found[1][0], stock)
     tiny.assert_differs(found[1][1], found[1][2])
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "interrupted"),
+    [("bert", "fusion", False), ("llama", "attention", False), ("bert", "fusion", True)],
+)
+def test_all_layers_compile_into_one_graph_and_another_librarys_break_does_no_harm(kind, name, interrupted):
+    torch.compiler.reset()
+    net, inputs, maps_in_graph, found = tiny.model(kind, num_hidden_layers=2), tiny.batch(20, 9), [], []
+    if interrupted:
+        net.bert.encoder.layer[0].attention.self.key.register_forward_hook(lambda *_: torch._dynamo.graph_break())
+
+    def backend(graph, _examples):
+        maps_in_graph.append(sum("softmax" in str(node.target) for node in graph.graph.nodes))
+        return graph.forward
+
+    for run in (net, torch.compile(net, backend=backend)):
+        with defend(net, *DEFENCES[name], tokenizer=tiny.tokenizer(), seed=0):
+            found.append(torch.stack([tiny.logits(run, inputs) for _ in range(3)]))
+    tiny.assert_close(*found)
+    tiny.assert_differs(found[1][1], found[1][2])
+    assert interrupted or [count for count in maps_in_graph if count] == [2]

@@ -14,7 +14,6 @@ if TYPE_CHECKING:
 class LabDefence(Defence):
     """A defence of a whole service, which sees texts and answers and not only layers. `defend` cannot apply one."""
 
-    draws_at_random: ClassVar[bool] = False
     fixes_the_draws: ClassVar[bool] = False
     reads_training_texts: ClassVar[bool] = False
 

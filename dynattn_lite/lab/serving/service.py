@@ -11,6 +11,7 @@ from torch import Tensor
 from ...api import defend
 from ...defences import Defence
 from ...engine.draws import row_seeds
+from ...engine.hooks import hooks_of
 from ..data.training_texts import TrainingTexts
 from .batcher import Answering, Batcher
 from .encoding import Encoding
@@ -62,7 +63,7 @@ class Service(Encoding):
         extras = [each for each in defence if isinstance(each, LabDefence)]
         if extras and self.generates:
             raise ValueError(f"{type(extras[0]).__name__} needs a classifier")
-        inner = [each for each in defence if not isinstance(each, LabDefence)]
+        inner = [each for each in defence if hooks_of(each) or not isinstance(each, LabDefence)]
         inner += [each for extra in extras for each in extra.for_defend(self)]
         with ExitStack() as stack:
             self.defence = defence

@@ -63,7 +63,8 @@ def pack_weights(model: Any) -> None:
     That is on a CPU with bfloat16, where float32's usual library may leave AVX-512 idle, and in a decoder's
     products of a few rows.
     """
-    if not torch.backends.mkldnn.is_available():
+    private = ("_reorder_linear_weight", "_linear_pointwise")  # any release of torch may drop them
+    if not torch.backends.mkldnn.is_available() or not all(hasattr(torch.ops.mkldnn, name) for name in private):
         return
     modules = model.modules() if hardware.cpu_has_bfloat16() else ()
     if model.config.is_encoder_decoder and not modules:

@@ -25,7 +25,8 @@ def precision() -> str:
 
 
 def cpu_has_bfloat16() -> bool:
-    return torch.cpu._is_avx512_bf16_supported()
+    capabilities = getattr(torch.cpu, "get_capabilities", dict)  # an older torch has no public way to tell
+    return bool(capabilities().get("avx512_bf16"))
 
 
 @contextmanager

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from ...defences import DynamicAttention, Ranker
-from ...engine.attach import find_backbones
+from ...engine.backbones import find_backbones
 from ...engine.draws import KeySource, mix, normal
 from ..serving import Service
 from ..serving.lab_defence import LabDefence

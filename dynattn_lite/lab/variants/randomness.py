@@ -5,17 +5,18 @@ from __future__ import annotations
 import random
 from collections.abc import Iterator, Sequence
 from enum import Flag, auto
+from inspect import isfunction
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ...defences import Defence, DefensiveDropout, DynamicAttention
+from ...defences import Defence
 from ...engine.draws import mix
 from ...engine.tokens import SpecialTokens
 from ..serving import Service, models
-from ..serving.lab_defence import LabDefence
+from ..support.keys import is_ours
 
 _BATCHES, _ROWS = 48, 8  # the least that a ranker is shown
 _LENGTHS = (6, 16, 40, 100, 512)
@@ -36,19 +37,28 @@ def is_random(defences: Sequence[Defence], on: Service | str | None = None) -> b
 def what_draws(defences: Sequence[Defence], on: Service | str | None = None) -> Draws:
     found = Draws.NOTHING
     for each in defences:
-        varies = isinstance(each, DynamicAttention) and each.m[0] < each.m[1]
-        if varies or isinstance(each, DefensiveDropout) or getattr(each, "draws_at_random", False):
+        if each.draws_at_random:
             found |= Draws.FROM_KEYS
-        if type(each).__module__.startswith("dynattn_lite."):
-            continue
-        if isinstance(each, LabDefence):  # it may do anything to any text, so no sample of texts would clear it
-            found |= Draws.PERHAPS
-        elif isinstance(each, DynamicAttention) and type(each).ranker is not DynamicAttention.ranker:
+        if "ranker" in (own := _users_methods(each)):
             found |= _watch(each, on) if on else Draws.PERHAPS
+        if own - {"ranker", "check"} and not _says_it_draws_nothing(each):
+            found |= Draws.PERHAPS  # it may do anything to any text, so no sample of texts would clear it
     return found & ~Draws.FROM_KEYS if any(getattr(each, "fixes_the_draws", False) for each in defences) else found
 
 
-def _watch(defence: DynamicAttention, on: Service | str) -> Draws:
+def _users_methods(defence: Defence) -> set[str]:
+    """The methods of ours that a user's class overrides."""
+    ours = next(kind for kind in type(defence).__mro__ if is_ours(kind))
+    methods = (name for name in dir(ours) if not name.startswith("_") and isfunction(getattr(ours, name)))
+    return {name for name in methods if getattr(type(defence), name) is not getattr(ours, name)}
+
+
+def _says_it_draws_nothing(defence: Defence) -> bool:
+    """Its own class must say so: a parent's word does not cover what it has changed."""
+    return "draws_at_random" in vars(type(defence)) and not defence.draws_at_random
+
+
+def _watch(defence: Any, on: Service | str) -> Draws:
     """Have a ranker rank every token in every layer. To read a source is to draw, as a draw may rarely show."""
     found = Draws.NOTHING
 

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ...defences import Defence, DynamicAttention, KnownWords, Ranker
 from ...defences.words import WordList
-from ...engine.attach import UnsupportedModelError
+from ...engine.refusals import UnsupportedModelError
 from ...engine.tokens import SpecialTokens
 from ..serving import Service
 from ..serving.lab_defence import LabDefence

@@ -11,7 +11,7 @@ import pytest
 import tiny
 import torch
 
-from dynattn_lite import DefensiveDropout, DynamicAttention, KnownWords, ProTransformer
+from dynattn_lite import Defence, DefensiveDropout, DynamicAttention, KnownWords, ProTransformer, defend
 from dynattn_lite.lab import Predict, Recipe, Victim, variants
 from dynattn_lite.lab.analysis import checks
 from dynattn_lite.lab.contest import Contest
@@ -64,6 +64,12 @@ class Mine(DynamicAttention):
 class Undeclared(LabDefence):
     def around(self, service):
         return service.classifying(lambda classify, rows: classify(rows) + torch.rand(len(rows), 2))
+
+
+@dataclass(frozen=True)
+class Dimmed(Defence):
+    def weigh_keys(self, scores, layer):
+        return layer.uniform()
 
 
 @pytest.fixture
@@ -170,3 +176,37 @@ def test_a_frozen_draw_is_named_only_where_one_was_seen(small_bert, sample):
     assert "frozen" in problems(Mine(**FIXED, source="keys", word="film"), KnownWords(["film"]))[0]
     assert not problems(Mine(**FIXED), KnownWords(["film"]))
     assert not problems(Undeclared())
+
+
+def test_a_users_defence_is_random_unless_its_own_class_says_not():
+    class Steady(Dimmed):
+        draws_at_random = False
+
+    class Shaken(Steady):
+        def at_dropout(self, x, site):
+            return x * torch.rand(())
+
+    class NoisyMean(ProTransformer):
+        def mix_values(self, maps, values):
+            return maps @ values * torch.rand(())
+
+    class Renamed(ProTransformer):
+        pass
+
+    assert [is_random([kind()]) for kind in (Dimmed, Steady, Shaken, NoisyMean, Renamed)] == [1, 0, 1, 1, 0]
+
+
+def test_the_lab_takes_a_users_defence_as_it_is(lab, victim, sample):
+    records = lab.run(Predict(victim, sample, Dimmed(), n=3, draws=2))
+    assert [len(set(draws)) for draws in records["p_true"]] == [2, 2, 2]
+
+
+def test_only_a_service_applies_a_lab_defence_and_it_applies_the_hooks_too(service):
+    class Both(Dimmed, LabDefence):
+        pass
+
+    with pytest.raises(TypeError, match="Vote overrides none"):
+        defend(service.model, Vote())
+    stock = service.ask([tiny.text(9)])[0]
+    with service.defended((Both(),)):
+        tiny.assert_differs(service.ask([tiny.text(9)])[0], stock)

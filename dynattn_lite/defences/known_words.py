@@ -1,0 +1,84 @@
+"""A defence that hides every word that is not on a list."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from numbers import Integral
+from typing import Any, Self
+
+from torch.nn.functional import pad
+
+from ..engine.batch import Batch
+from ..engine.hooks import Defence, Target
+from ..engine.refusals import UnsupportedModelError
+from ..engine.tokens import virtual_tokens
+from .words import WordList, words_in
+
+_word_list = lru_cache(maxsize=4)(WordList)
+
+
+@dataclass(frozen=True)
+class KnownWords(Defence):
+    """Attend to known words alone: every other word's tokens are blanked, and masked in all layers.
+
+    Punctuation stays, unless the tokenizer reads it as its unknown token. It draws nothing. An attacker who knows
+    of it can hide any word from the model by misspelling it.
+
+    Args:
+        words: The known words. Case and accents are ignored, and ``don't`` counts as ``don`` and ``t``.
+    """
+
+    words: Sequence[str] = field(repr=False)
+
+    def __post_init__(self) -> None:
+        known = tuple(sorted(_count_words("words", self.words)))
+        if not known:
+            raise ValueError("words holds no word, so every word of a text would be hidden")
+        object.__setattr__(self, "words", known)
+
+    @classmethod
+    def from_texts(cls, texts: Iterable[str], count: int) -> Self:
+        """The words that the model's training texts hold at least `count` times."""
+        if isinstance(count, bool) or not isinstance(count, Integral) or count < 1:
+            raise ValueError(f"count must be a whole number of 1 or more, not {count!r}")
+        if not (common := [word for word, times in _count_words("texts", texts).items() if times >= count]):
+            raise ValueError(f"no word appears {count} times in these texts")
+        return cls(common)
+
+    def check(self, target: Target) -> None:
+        if target.tokenizer is None:
+            raise ValueError("KnownWords needs tokenizer=..., to tell which tokens spell a word")
+        if target.stacks > 1:
+            raise UnsupportedModelError("KnownWords needs one stack of layers: a decoder would still read hidden words")
+        if virtual_tokens(target.model)[0]:
+            raise UnsupportedModelError("KnownWords reads input_ids, and a tuned prompt turns them into embeddings")
+        _word_list(target.tokenizer, self.words)  # now, and not while other threads use the tokenizer
+
+    def edit_inputs(self, batch: Batch) -> dict[str, Any]:
+        ids, mask = batch.inputs.get("input_ids"), batch.inputs.get("attention_mask")
+        if ids is None:
+            raise UnsupportedModelError("KnownWords reads input_ids, and this model is given embeddings")
+        if batch.cache is not None:
+            raise UnsupportedModelError("KnownWords cannot read the words in a cache; pass use_cache=False")
+        known = _word_list(batch.tokenizer, self.words)
+        unknown = known.missing(ids, batch.text)
+        batch.text = batch.text & ~unknown
+        # A decoder's first token would have nothing left to attend to.
+        hidden = unknown & (batch.present.cumsum(1) > 1) if batch.causal else unknown
+        mask = pad(batch.present.long(), (batch.prefix, 0), value=1) if mask is None else mask.to(ids.device)
+        return {
+            "attention_mask": mask.masked_fill(pad(hidden, (mask.shape[1] - hidden.shape[1], 0)), 0),
+            "input_ids": ids.masked_fill(unknown, known.blank),  # a head may read a hidden token's own vector
+        }
+
+
+def _count_words(name: str, texts: Any) -> Counter[str]:
+    if isinstance(texts, str) or not isinstance(texts, Iterable):
+        raise TypeError(f"{name} must be a list of strings, not a {type(texts).__name__}")
+    counts: Counter[str] = Counter()
+    for text in texts:
+        if not isinstance(text, str):
+            raise TypeError(f"{name} must be a list of strings, and holds {text!r}")
+        counts.update(words_in(text))
+    return counts
