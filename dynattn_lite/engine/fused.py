@@ -35,7 +35,7 @@ def attend(
     """
     if torch.compiler.is_compiling() or not _runs_on(query.device) or os.environ.get("DYNATTN_FUSED") == "0":
         return None
-    if not _applies(query, key, value, mask, is_causal, present, candidates, ranks):
+    if not _applies(query, key, value, mask, is_causal, present, candidates, ranks, dropout):
         return None
     width, is_causal = query.shape[3], bool(is_causal)
     scale = width**-0.5 if scale is None else float(scale)
@@ -77,7 +77,7 @@ def _runs_on(device: torch.device) -> bool:
 
 def _applies(
     query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, is_causal: bool,
-    present: Tensor, candidates: Tensor, ranks: Tensor,
+    present: Tensor, candidates: Tensor, ranks: Tensor, dropout: tuple[Tensor, float] | None,
 ) -> bool:  # fmt: skip
     inputs = (query, key, value) if mask is None else (query, key, value, mask)
     if not query.dtype == key.dtype == value.dtype or query.dtype not in (torch.float16, torch.bfloat16):
@@ -96,9 +96,15 @@ def _applies(
         and heads % key_heads == 0
         and key.shape == value.shape == (texts, key_heads, keys, width)
         and (present.shape, candidates.shape, ranks.shape[:-1]) == ((texts, queries), (texts, keys), (texts,))
-        and not (is_causal and mask is not None)
-        and present.device == candidates.device == ranks.device == query.device
+        and (mask is None or (not is_causal and _covers(mask, (texts, heads, queries, keys))))
+        and (dropout is None or (dropout[0].shape, dropout[0].device) == ((texts, heads, queries), query.device))
+        and all(x.device == query.device for x in (*inputs, present, candidates, ranks))
     )
+
+
+def _covers(mask: Tensor, shape: tuple[int, ...]) -> bool:
+    fits = mask.dim() <= 4 and all(own in (1, size) for own, size in zip(mask.shape[::-1], shape[::-1], strict=False))
+    return fits and (mask.dtype == torch.bool or mask.is_floating_point())
 
 
 def _check(

@@ -25,8 +25,9 @@ def launch(
     spans, tiles = -(-queries // SPAN.value), -(-queries // TILE.value)
     mask_by = (0, 0, 0, 0) if mask is None else mask.expand(texts, heads, queries, keys).stride()
     softmax = query.new_empty((texts, heads, 2, queries), dtype=torch.float32)
-    shared = (query, query.stride(), key, key.stride(), mask, mask_by, softmax, heads, heads // key.shape[1])
-    shared += (queries, keys, scale * LOG2_E.value, is_causal, width, max(16, 1 << (width - 1).bit_length()))
+    tensors = (query, query.stride(), key, key.stride(), mask, mask_by, softmax)
+    padded = max(16, 1 << (width - 1).bit_length())  # tl.dot needs a power of two
+    shared = (*tensors, heads, heads // key.shape[1], queries, keys, scale * LOG2_E.value, is_causal, width, padded)
     stages = 3 if width <= 64 else 2  # tiles loaded ahead, which must fit in shared memory
 
     shares = softmax.new_empty((texts, heads * spans, keys))

@@ -66,7 +66,7 @@ def device(request):
 def call(device="cpu", dtype=torch.float16, queries=21, prefix=0, width=16, heads=(2, 2), mask=None, rate=0, **changes):
     """Arguments for `attend`: a text that is padded on the right, and one that is padded on the left."""
     torch.manual_seed(0)
-    keys = prefix + queries
+    keys, depth = prefix + queries, changes.pop("depth", queries)
     query = (2 * torch.randn(2, queries, heads[0], width)).to(device, dtype).transpose(1, 2)
     key = torch.randn(2, heads[1], width, keys).to(device, dtype).mT
     value = torch.randn(2, heads[1], keys, 2 * width).to(device, dtype)[..., ::2]
@@ -85,7 +85,7 @@ def call(device="cpu", dtype=torch.float16, queries=21, prefix=0, width=16, head
     ranks = torch.stack([torch.arange(queries) < queries // 4, torch.arange(queries) % (queries // 2 + 1) > 1])
     dropout = (torch.randint(-(2**62), 2**62, (2, heads[0], queries)).to(device), rate) if rate else None
     arguments = {"query": query, "key": key, "value": value, "mask": masks[mask], "is_causal": False, "scale": None}
-    choice = {"present": present, "candidates": candidates, "ranks": ranks.to(device), "beta": 0.4}
+    choice = {"present": present, "candidates": candidates, "ranks": ranks[:, :depth].to(device), "beta": 0.4}
     return arguments | choice | {"dropout": dropout} | changes
 
 
@@ -119,6 +119,7 @@ def assert_right(output, arguments):
 
 CASES = {
     "no mask": {"queries": 70, "width": 64},
+    "nothing to weaken": {"depth": 0},
     "one token": {"queries": 1},
     "padding": {"queries": 67, "mask": "keys", "width": 26, "beta": 0.0},
     "rows that see nothing": {"mask": "past", "width": 8},
@@ -160,7 +161,8 @@ def test_nan_in_a_padding_query_reaches_no_score(device):
 
 
 @pytest.mark.parametrize(
-    "case", [{"mask": "lowest", "rate": 0.1}, {"mask": "past"}, {"is_causal": True, "queries": 16}]
+    "case",
+    [{"mask": "lowest", "rate": 0.1}, {"mask": "past", "dtype": torch.bfloat16}, {"is_causal": True, "queries": 16}],
 )
 def test_only_the_first_use_is_checked_and_reads_values_back(device, case):
     arguments, state = call(device, **case), torch.get_rng_state()
@@ -254,6 +256,10 @@ def test_refusals(device, monkeypatch):
         good | {"candidates": good["candidates"][:, 1:]},
         good | {"ranks": good["ranks"][:1]},
         good | {"query": good["query"][:, :, :0], "present": good["present"][:, :0]},
+        good | {"mask": good["present"]},
+        good | {"mask": good["present"][0].long()},
+        good | {"dropout": (good["present"].long(), 0.1)},
+        good | {"present": good["present"].to("meta")},
         learning,
     ):
         assert fused.attend(**refused) is None
@@ -294,7 +300,7 @@ def build(monkeypatch, tmp_path):
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
 
     def build(arch, **case):
-        driver = SimpleNamespace(get_current_device=lambda: arch, get_current_stream=lambda _: 0)
+        driver = SimpleNamespace(get_current_device=lambda: f"absent sm_{arch}", get_current_stream=lambda _: 0)
         driver.get_current_target = lambda: GPUTarget("cuda", arch, 32)
         monkeypatch.setattr(triton.runtime.driver, "_active", driver)
         arguments = call(scale=0.125, **case)
@@ -306,10 +312,14 @@ def build(monkeypatch, tmp_path):
 
 @pytest.mark.parametrize(
     ("arch", "case"),
-    [(80, {"width": 128, "mask": "lowest", "rate": 0.1}), (90, {"width": 64, "mask": "past", "dtype": torch.bfloat16})],
+    [
+        (80, {"queries": 32, "width": 128, "mask": "lowest", "rate": 0.1}),
+        (80, {"queries": 1, "width": 26, "is_causal": True, "dtype": torch.bfloat16}),
+        (90, {"width": 64, "mask": "keys", "dtype": torch.bfloat16}),
+    ],
 )
 def test_kernels_compile(build, arch, case):
-    kernels = build(arch, queries=32, **case)
+    kernels = build(arch, **case)
     assert [kernel.name for kernel in kernels] == ["_score", "_choose", "_mix"]
     for kernel in kernels:
         assert f".target sm_{arch}" in kernel.asm["ptx"]
