@@ -1,4 +1,4 @@
-"""The three things to do to a model's attention: defend it, record it, replace it."""
+"""Defending a model and loading it defended, and recording or replacing its attention."""
 
 from __future__ import annotations
 
@@ -6,11 +6,14 @@ import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from numbers import Integral
+from pathlib import Path
 from typing import Any
 
 from torch import Tensor, nn
 
-from .engine.backbones import Backbone, find_backbones, head_dropouts
+from . import saving
+from .defences.recommended import FOR_CLASSIFIERS, FOR_GENERATORS
+from .engine.backbones import Backbone, check_model, find_backbones, generates, head_dropouts, wrapped_backbone
 from .engine.draws import KeySource
 from .engine.hooks import EDITING_HOOKS, Defence, Target, hooks_of
 from .engine.layer import Recording
@@ -75,10 +78,9 @@ def defend(model: nn.Module, *defences: Defence, tokenizer: Any = None, seed: in
     """Put defences on a model, for every thread that calls it, until the handle is removed.
 
     Args:
-        model: A Hugging Face or peft model. Its weights and configuration are not touched, so
-            ``save_pretrained`` saves an undefended model.
-        defences: Such as a `DynamicAttention`, a `DefensiveDropout`, or one of each: the paper's fusion.
-            No two may override the same hook.
+        model: A Hugging Face or peft model. Its weights and configuration are not touched.
+        defences: By default, the setting that we recommend for this kind of model. A `DynamicAttention` with
+            a `DefensiveDropout` is the paper's fusion. No two may override the same hook.
         tokenizer: The model's tokenizer. Dynamic attention and `KnownWords` need it.
         seed: Makes the sequence of draws repeatable. Without it they are unpredictable.
 
@@ -86,10 +88,13 @@ def defend(model: nn.Module, *defences: Defence, tokenizer: Any = None, seed: in
         UnsupportedModelError: The defence cannot apply to this model or backend.
         ValueError: The model is defended already, or lacks a layer or decoder that was asked for.
     """
-    if not defences or not all(isinstance(defence, Defence) for defence in defences):
+    if not all(isinstance(defence, Defence) for defence in defences):
         raise TypeError(f"defend needs DynamicAttention(...) or another defence, not {defences!r}")
     if seed is not None and not isinstance(seed, Integral):
         raise TypeError(f"seed must be an integer or None, not {seed!r}")
+    check_model(model)
+    generator = generates(model)
+    defences = defences or (FOR_GENERATORS if generator else FOR_CLASSIFIERS,)
     owners = _by_hook(defences)
     with lock:
         backbones = find_backbones(model)
@@ -97,15 +102,38 @@ def defend(model: nn.Module, *defences: Defence, tokenizer: Any = None, seed: in
             raise ValueError("the model is already defended: remove that handle, or give both defences to one defend()")
         specials, source = SpecialTokens.of(tokenizer), KeySource(seed)
         for defence in defences:
-            defence.check(Target(model, tokenizer, len(backbones), defences))
+            defence.check(Target(model, tokenizer, len(backbones), generator, defences))
         plans = {backbone: Plan(backbone, model, specials, tokenizer, source) for backbone in backbones}
         for hook, defence in owners.items():
             for backbone in _parts(backbones, defence.decoder):
                 plans[backbone].hooks[hook] = defence
                 plans[backbone].layers[hook] = _indices(defence.layers or range(backbone.depth), backbone)
         last = plans[backbones[-1]]
+        last.keeps_factors = generator and len(backbones) == 1 and last.backbone.causal
         heads = head_dropouts(last, backbones) if "at_dropout" in last.hooks else []
-        return Handle([plan for plan in plans.values() if plan.hooks], heads)
+        used = [plan for plan in plans.values() if plan.hooks]
+        return Handle(used, [*heads, *saving.savers(used[0], backbones, defences)])
+
+
+def is_defended(model: nn.Module) -> bool:
+    """Whether a defence is on the model, or on a model within it."""
+    check_model(model)
+    return any(backbone and backbone.defence for backbone in map(wrapped_backbone, model.modules()))
+
+
+def load(folder: str | Path, *kinds: type[Defence], seed: int | None = None, **options: Any) -> tuple[Any, Any]:
+    """The model, defended again, and its tokenizer. No pickle is read, and no code that comes with a model is run.
+
+    Args:
+        folder: Where a defended model's ``save_pretrained`` wrote, or its name on the hub.
+        kinds: The classes of your own defences, if it was saved with any.
+        seed: As in `defend`. A seed is never saved, as it would tell the draws to anyone who has the folder.
+        options: For ``from_pretrained``, such as ``dtype`` or ``device_map``.
+    """
+    defences = saving.stored_defences(folder, *kinds)
+    model, tokenizer = saving.load_undefended(folder, options)
+    defend(model, *defences, tokenizer=tokenizer, seed=seed)
+    return model, tokenizer
 
 
 @contextmanager

@@ -1,8 +1,6 @@
 """Dropout at test time, drawn per text and position."""
 
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import lru_cache
 from numbers import Real
 
 import numpy as np
@@ -10,11 +8,9 @@ import torch
 from torch import Tensor
 
 from ..engine.batch import Batch
-from ..engine.draws import mix, send
+from ..engine.draws import _COINS, _coin_table, coin_windows, mix, send
 from ..engine.hooks import Defence
 from ..engine.layer import Site, part
-
-_COINS = 2**20
 
 
 @dataclass(frozen=True)
@@ -39,13 +35,11 @@ class DefensiveDropout(Defence):
         return _Windows(batch, _coin_table(self.rate, batch.present.device, torch.float32))
 
     def at_dropout(self, x: Tensor, site: Site) -> Tensor:
-        """Each row of factors is a window on a long table of coin flips."""
         windows, width = site.prepared, x.shape[-1]
         starts = windows.starts(x, site).to(x.device)
         if torch.compiler.is_dynamo_compiling():  # which cannot look into a cache
             return x * windows.coins.to(x)[starts[..., None] + torch.arange(width, device=x.device)]
-        coins = _coin_table(self.rate, x.device, x.dtype)[: _COINS + width]
-        return x * coins.unfold(0, width, 1).index_select(0, starts.flatten()).view(*starts.shape, width)
+        return x * coin_windows(starts, self.rate, x)
 
 
 class _Windows:
@@ -66,7 +60,7 @@ class _Windows:
         """For a map, for one vector per token, or for one vector per text."""
         number = site.number
         if x.dim() == 4:
-            return part(self._of_map(number, x.shape[1]), site.rows, slice(None), site.queries)
+            return part(self.of_map(number, x.shape[1]), site.rows, slice(None), site.queries)
         if x.shape[:-1] != self.keys.shape:
             keys = mix(self.seeds, number)
             return send((keys if x.dim() == 2 else mix(keys[:, None], np.arange(x.shape[1]))) % _COINS, x.device)
@@ -75,7 +69,7 @@ class _Windows:
             self.of_tokens = dict(enumerate((mix(self.keys, sites[:, None, None]) % _COINS).unbind(), number))
         return self.of_tokens[number]
 
-    def _of_map(self, number: int, heads: int) -> Tensor:
+    def of_map(self, number: int, heads: int) -> Tensor:
         if number not in self.of_maps or self.of_maps[number].shape[1] != heads:
             gap = 3 if self.last_map is None else number - self.last_map  # most layers have three sites
             numbers = range(number, number + gap * self.depth, gap)
@@ -86,13 +80,3 @@ class _Windows:
             self.of_maps = dict(zip(numbers, starts.unbind(), strict=True))
         self.last_map = number
         return self.of_maps[number]
-
-
-@lru_cache(maxsize=8)
-def _coin_table(rate: float, device: torch.device, dtype: torch.dtype) -> Tensor:
-    def flip() -> Tensor:
-        flips = torch.rand(_COINS, generator=torch.Generator().manual_seed(0), device="cpu", dtype=torch.float32)
-        return ((flips >= rate) / (1 - rate)).repeat(2).to(device, dtype)
-
-    with ThreadPoolExecutor(1) as aside:  # in this thread, a tensor of torch.func's would outlive its transform
-        return aside.submit(flip).result()

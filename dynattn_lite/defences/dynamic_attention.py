@@ -10,11 +10,13 @@ import torch
 from torch import Tensor
 
 from .. import rectify
+from ..engine import fused
 from ..engine.batch import Batch
 from ..engine.draws import mix, send, uniform
 from ..engine.hooks import Defence, Target
-from ..engine.layer import Layer, part
+from ..engine.layer import Layer, Site, part
 from ..engine.refusals import UnsupportedModelError
+from .dropout import DefensiveDropout
 
 Ranker = Callable[[Tensor, slice, int], Tensor]  # scores, their rows in the batch, and the layer
 
@@ -90,6 +92,11 @@ class DynamicAttention(Defence):
     def check(self, target: Target) -> None:
         if target.tokenizer is None:
             raise ValueError("dynamic attention needs tokenizer=..., to tell special tokens from text")
+        if target.generates and target.stacks == 1 and self.beta == self.keep == 0 and self.layers is None:
+            raise ValueError(
+                "beta=0 with keep=0 is for classifiers, and makes a language model write gibberish. "
+                "Call defend(model, tokenizer=tokenizer) for a setting that suits it, or set beta or keep above 0"
+            )
 
     def prepare(self, batch: Batch) -> _Drawn:
         first, low, high = rectify.rank_bounds(batch.text.sum(1), self.keep, self.m, self.cap)
@@ -122,6 +129,20 @@ class DynamicAttention(Defence):
             candidates = candidates & (scores > -torch.inf)
         layer.chosen = rectify.select(scores, candidates, here(drawn.ranks)) & candidates
         return rectify.key_factors(layer.chosen, self.beta, layer.dtype)
+
+    def attend(self, layer: Layer, site: Site | None) -> Tensor | None:
+        """Only the paper's rule, alone or with our own dropout, can go to the fused kernels."""
+        drawn, call, hooks = layer.prepared, layer.attention, ("score_keys", "weigh_keys")
+        changed = any(getattr(type(self), hook) is not getattr(DynamicAttention, hook) for hook in hooks)
+        if call is None or changed or drawn.ranker is not None or self.ranking != "paper":
+            return None
+        dropout = None
+        if site is not None:
+            if type(site.defence) is not DefensiveDropout:
+                return None
+            dropout = site.prepared.of_map(site.number, call.shape[1]), site.defence.rate
+        attention = call.query, call.key, call.value, call.attn_mask, call.is_causal, call.scale
+        return fused.attend(*attention, layer.present, layer.text, drawn.ranks[layer.index], self.beta, dropout)
 
 
 def _score_among_words(layer: Layer, span: slice) -> Tensor:

@@ -19,6 +19,7 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel
 
 from . import switching
+from .decoding import keep_factors
 from .forward_pass import Pass
 from .layer import Site
 from .plan import Plan, observers
@@ -96,10 +97,8 @@ class Backbone:
                 output = forward(*args, **kwargs)
         finally:
             _thread.backbone, _thread.current = outer
-        if this is not None and not this.layers_run:
-            raise UnsupportedModelError(f"{self.name} ran without calling its attention modules")
-        if this is not None and this.site is not None:
-            _note_last_dropped(this.plans[0], this.site)
+        if this is not None:
+            self._end(this)
         return output
 
     @torch.compiler.disable
@@ -110,6 +109,14 @@ class Backbone:
             return None
         refuse_tracing(tokens)
         return Pass(plans, inputs)
+
+    @torch.compiler.disable
+    def _end(self, this: Pass) -> None:
+        if not this.layers_run:
+            raise UnsupportedModelError(f"{self.name} ran without calling its attention modules")
+        keep_factors(this.cache, this.kept, self.depth, this.plans[0].mark)
+        if this.site is not None:
+            _thread.last_dropped = weakref.ref(this.plans[0]), this.site
 
     def _run_attention(self, forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         if _thread.backbone is self:
@@ -123,11 +130,19 @@ class Backbone:
         return forward(*args, **kwargs)  # the call began before another thread wrapped the model
 
 
-def find_backbones(model: nn.Module) -> list[Backbone]:
-    """The model's backbones, reusing any that are wrapped already."""
+def check_model(model: Any) -> None:
     if not isinstance(model, nn.Module):
         hint = " For a pipeline, pass pipeline.model." if hasattr(model, "model") else ""
         raise TypeError(f"model must be a Hugging Face PyTorch model, not {type(model).__name__}.{hint}")
+
+
+def generates(model: nn.Module) -> bool:
+    return any(isinstance(module, PreTrainedModel) and module.can_generate() for module in model.modules())
+
+
+def find_backbones(model: nn.Module) -> list[Backbone]:
+    """The model's backbones, reusing any that are wrapped already."""
+    check_model(model)
     found: dict[PreTrainedModel, list[nn.Module]] = {}
     with_cross_attention = set()
     for owner, path, attention in _attention_modules(model, None, ""):
@@ -138,7 +153,7 @@ def find_backbones(model: nn.Module) -> list[Backbone]:
     if not found:
         raise UnsupportedModelError(f"{type(model).__name__} holds no Hugging Face attention layers")
     return [
-        _wrapped_backbone(owner) or Backbone(owner, attentions, owner in with_cross_attention and len(found) > 1)
+        wrapped_backbone(owner) or Backbone(owner, attentions, owner in with_cross_attention and len(found) > 1)
         for owner, attentions in found.items()
     ]
 
@@ -148,11 +163,6 @@ def head_dropouts(plan: Plan, backbones: list[Backbone]) -> list[Wrapper]:
     inside = {module for backbone in backbones for module in backbone.module.modules()}
     heads = [module for module in plan.model.modules() if isinstance(module, nn.Dropout) and module not in inside]
     return [Wrapper(module, partial(_drop_in_head, plan.mark)) for module in heads]
-
-
-@torch.compiler.disable
-def _note_last_dropped(plan: Plan, site: Site) -> None:
-    _thread.last_dropped = weakref.ref(plan), site
 
 
 @torch.compiler.disable
@@ -175,7 +185,7 @@ def _attention_modules(
         yield owner, path, module
 
 
-def _wrapped_backbone(module: nn.Module) -> Backbone | None:
+def wrapped_backbone(module: nn.Module) -> Backbone | None:
     forward = vars(module).get("forward")
     while forward is not None:
         owner = getattr(forward.around, "__self__", None) if isinstance(forward, Wrapper) else None

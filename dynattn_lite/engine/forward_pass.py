@@ -5,11 +5,14 @@ from contextlib import nullcontext
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
+from transformers import Cache
 
+from . import decoding, switching
 from .batch import Batch
+from .hooks import Defence
 from .layer import Layer, Site
 from .plan import Plan
 from .refusals import BACKENDS, UnsupportedModelError
@@ -29,20 +32,25 @@ class Pass(TorchFunctionMode):
         self.layer: Layer | None = None
         self.awaits_values = False  # a model that builds its own map multiplies it by the values next
         self.masks: dict[Any, Any] = {}
-        prompt, prefix = virtual_tokens(lead.model)
+        prompt, prefix = virtual_tokens(_tuned_model(lead, inputs))
         at = self._positions(inputs, prompt)
         if not at.present.numel():
             raise ValueError("the input holds no token at all; give an empty text at least one padding token")
         batch = Batch(inputs, lead.tokenizer, at.present, at.text, prefix, backbone.depth, backbone.causal, lead.source)
-        self.batch = batch
-        if editor := lead.hooks.get("edit_inputs"):
+        self.batch, self.hooks = batch, lead.hooks
+        if "weigh_keys" in self.hooks and (cache := batch.cache) is not None:
+            decoding.check_step(cache, at.present.shape[1], lead.mark)
+            self.hooks = {name: each for name, each in lead.hooks.items() if name != "weigh_keys"}
+        self.cache: Cache | None = None  # the one that this pass fills, if its factors are to be kept
+        self.kept: dict[int, Tensor] = {}
+        if editor := self.hooks.get("edit_inputs"):
             batch.inputs = inputs | editor.edit_inputs(batch)
             at = self._positions(batch.inputs, prompt)
             batch.present, batch.text = at.present, at.text & batch.text
-        defences = {id(each): each for each in lead.hooks.values()}
+        defences = {id(each): each for each in self.hooks.values()}
         prepared = {name: each.prepare(batch) for name, each in defences.items()}
-        self.prepared = prepared.get(id(lead.hooks.get("weigh_keys")))
-        dropper = lead.hooks.get("at_dropout")
+        self.prepared = prepared.get(id(self.hooks.get("weigh_keys")))
+        dropper = self.hooks.get("at_dropout")
         self.site = None if dropper is None else Site(dropper, prepared[id(dropper)])
 
     def _positions(self, inputs: dict[str, Any], prompt: int) -> Positions:
@@ -60,7 +68,10 @@ class Pass(TorchFunctionMode):
         index, lead = self.layers_run, self.plans[0]
         self.layers_run += 1
         layer = Layer(self.batch, index)
-        layer.weigher, layer.mixer = lead.hook("weigh_keys", index), lead.hook("mix_values", index)
+        layer.weigher, layer.mixer = self._hook("weigh_keys", index), self._hook("mix_values", index)
+        if layer.weigher is not None and lead.keeps_factors:
+            self.cache = next((each for each in (*args, *kwargs.values()) if isinstance(each, Cache)), None)
+            layer.kept = None if self.cache is None else []
         layer.prepared = self.prepared
         for plan in self.plans:
             layer.replacement = plan.replacements.get(index, layer.replacement)
@@ -78,7 +89,12 @@ class Pass(TorchFunctionMode):
             )
         if self.awaits_values:
             raise UnsupportedModelError(f"layer {index} of {self.backbone.name} mixes its values in an unknown way")
+        if layer.kept:
+            self.kept[index] = torch.cat(layer.kept)
         return output
+
+    def _hook(self, name: str, layer: int) -> Defence | None:
+        return self.hooks.get(name) if layer in self.plans[0].layers.get(name, ()) else None
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -122,3 +138,13 @@ class Pass(TorchFunctionMode):
             f"{self.backbone.name} made an attention map of shape {list(shape)}, "
             f"not [{texts}, heads, {length}, {length}]: only full attention is supported"
         )
+
+
+def _tuned_model(plan: Plan, inputs: dict[str, Any]) -> nn.Module:
+    """The peft model that is making this call, which may be newer than the defence."""
+    if inputs.get("input_ids") is None or inputs.get("past_key_values") is not None:  # how virtual tokens arrive
+        for caller in switching.callers():
+            tuned = caller is not plan.model and hasattr(caller, "active_peft_config")
+            if tuned and any(virtual_tokens(caller)) and plan.backbone.module in caller.modules():
+                return caller
+    return plan.model

@@ -19,6 +19,7 @@ class Target:
     model: Any
     tokenizer: Any
     stacks: int  # of layers: an encoder-decoder model has two
+    generates: bool
     defences: tuple["Defence", ...]
 
 
@@ -60,6 +61,10 @@ class Defence:
     def at_dropout(self, x: Tensor, site: Site) -> Tensor:
         """Stands in for dropout, wherever the model would apply it in training."""
         raise NotImplementedError
+
+    def attend(self, layer: Layer, site: Site | None) -> Tensor | None:
+        """A short cut for `weigh_keys`: the whole layer's output from a kernel, or None to go the usual way."""
+        return None
 
 
 def hooks_of(defence: Defence) -> list[str]:

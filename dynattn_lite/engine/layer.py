@@ -81,6 +81,7 @@ class Layer:
         self.replacement: Tensor | None = None
         self.recordings: list[tuple[Recording, bool]] = []  # each with: keep maps?
         self.chosen: Tensor | None = None  # for recordings, where the factors alone would not tell
+        self.kept: list[Tensor] | None = None  # each group of texts' factors, if a cache needs them
         self.attention: Attention | None = None  # None if the model builds its maps itself
 
     def look_at(self, like: Tensor, rows: slice, spans: list[slice]) -> None:
@@ -126,6 +127,11 @@ class Layer:
     def needs_whole_map(self) -> bool:
         return self.replacement is not None or any(keep_maps for _, keep_maps in self.recordings)
 
+    @property
+    def only_weighs(self) -> bool:
+        """Whether nothing needs the map or the factors afterwards."""
+        return self.mixer is None and self.replacement is None and not self.recordings and self.kept is None
+
     def factors(self, builds_graph: bool = True) -> Tensor:
         """Score, weigh and record the keys. The factors scale a map's columns or, equally, the rows of V."""
         with torch.set_grad_enabled(builds_graph and torch.is_grad_enabled()):
@@ -139,6 +145,8 @@ class Layer:
             recording.scores.append(scores)
             recording.chosen.append(factors != 1 if self.chosen is None else self.chosen)
             recording.candidates.append(self.text)
+        if self.kept is not None:
+            self.kept.append(factors)
         return factors.to(self.dtype)
 
     def mix(self, maps: Tensor, values: Tensor) -> Tensor:

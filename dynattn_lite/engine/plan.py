@@ -27,12 +27,10 @@ class Plan:
     source: KeySource = field(default_factory=lambda: KeySource(None))
     hooks: dict[str, Defence] = field(default_factory=dict)
     layers: dict[str, list[int]] = field(default_factory=dict)  # where each hook applies
+    keeps_factors: bool = False  # of a prompt, in the cache
     recording: tuple[Recording, bool] | None = None
     replacements: dict[int, Tensor] = field(default_factory=dict)
     mark: str = field(default_factory=secrets.token_hex)  # names it without holding the model, in copies too
-
-    def hook(self, name: str, layer: int) -> Defence | None:
-        return self.hooks[name] if layer in self.layers.get(name, ()) else None
 
 
 # A defence belongs to the model. Recordings and replacements belong to the calling thread.

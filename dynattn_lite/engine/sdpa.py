@@ -56,14 +56,17 @@ class Attention:
 
     def run(self, layer: Layer, site: Site | None) -> Tensor:
         texts, heads, queries, keys = self.shape
-        cpu = on_cpu(self.query)
+        layer.attention, cpu = self, on_cpu(self.query)
+        if layer.weigher is not None and layer.only_weighs and not self.dropout_p:
+            layer.look_at(self.query, ALL, [ALL])
+            if (output := layer.weigher.attend(layer, site)) is not None:
+                return output
         if cpu and self.query.dtype.itemsize == 2 and self.query.dtype not in _FAST_HALVES:
             wide = {name: getattr(self, name).float() for name in ("query", "key", "value")}
             if self.attn_mask is not None and self.attn_mask.is_floating_point():
                 wide["attn_mask"] = self.attn_mask.float()
             with torch.autocast("cpu", enabled=False):
                 return replace(self, **wide).run(layer, site).to(self.query.dtype)
-        layer.attention = self
         # A GPU holds the whole map of 512 tokens in any batch: it is about the size of the feed-forward activations.
         budget = CPU_BUDGET if cpu else max(GPU_BUDGET, texts * heads * queries * 512)
         group, step = texts, queries

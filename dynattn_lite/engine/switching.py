@@ -19,20 +19,20 @@ _NOTES = "<dynattn_lite>"  # no variable can have this name
 
 
 class Wrapper:
-    """Stands in for a module's ``forward``. It is no closure, so a deep copy wraps the copied module."""
+    """Stands in for a module's method. It is no closure, so a deep copy wraps the copied module."""
 
-    def __init__(self, module: nn.Module, around: Callable[..., Any]) -> None:
-        self.module = module
+    def __init__(self, module: nn.Module, around: Callable[..., Any], name: str = "forward") -> None:
+        self.module, self.name = module, name
         self.around: Callable[..., Any] | None = around
         self.previous: Callable[..., Any] | None = None
 
     @property
     def __wrapped__(self) -> Callable[..., Any]:  # peft and generate() read the signature
-        return self.previous or MethodType(type(self.module).forward, self.module)
+        return self.previous or MethodType(getattr(type(self.module), self.name), self.module)
 
     @property
     def __code__(self) -> CodeType:  # torch.export reads it before the call that refuses it
-        return type(self.module).forward.__code__
+        return getattr(type(self.module), self.name).__code__
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if (around := self.around) is None:
@@ -42,18 +42,18 @@ class Wrapper:
     def _inner(self, *args: Any, **kwargs: Any) -> Any:
         if self.previous is not None:
             return self.previous(*args, **kwargs)
-        return type(self.module).forward(self.module, *args, **kwargs)  # torch.compile cannot bind a method
+        return getattr(type(self.module), self.name)(self.module, *args, **kwargs)  # torch.compile cannot bind a method
 
     def install(self) -> None:
-        self.previous = vars(self.module).get("forward")  # accelerate sets one
-        vars(self.module)["forward"] = self
+        self.previous = vars(self.module).get(self.name)  # accelerate sets one
+        vars(self.module)[self.name] = self
 
     def remove(self) -> None:
         self.around = None  # if another library has wrapped this one, it stays and passes calls on
-        holder, name = vars(self.module), "forward"
+        holder, name = vars(self.module), self.name
         while isinstance(above := holder.get(name), Wrapper) and above is not self:
             holder, name = vars(above), "previous"
-        if above is self and name == "forward" and self.previous is None:
+        if above is self and name == self.name and self.previous is None:
             del holder[name]
         elif above is self:
             holder[name] = self.previous
@@ -82,6 +82,12 @@ def noted(key: Any, default: Any) -> Any:
         if key in (kept := frame.f_locals.get(_NOTES, ())):
             return kept[key]
     return default
+
+
+def callers() -> list[nn.Module]:
+    """The modules that this thread is inside, outermost first."""
+    owners = [frame.f_locals.get("self") for frame in _calls(sys._getframe(1))]
+    return [owner for owner in owners if isinstance(owner, nn.Module)]
 
 
 def _calls_by_thread() -> dict[int, list[FrameType]]:

@@ -83,6 +83,29 @@ def test_virtual_tokens_are_never_chosen(config):
     assert net.prompt_encoder["default"].embedding.weight.grad.abs().sum() > 0
 
 
+ADAPTERS = {
+    "lora": lambda: peft.LoraConfig(task_type="SEQ_CLS", init_lora_weights=False),
+    "prefix": lambda: peft.PrefixTuningConfig(task_type="SEQ_CLS", num_virtual_tokens=5),
+    "prompt": lambda: peft.PromptTuningConfig(task_type="SEQ_CLS", num_virtual_tokens=5),
+}
+
+
+@pytest.mark.parametrize(
+    ("kind", "adapter"), [*(("bert", each) for each in ADAPTERS), ("roberta", "lora"), ("gpt2", "prefix")]
+)
+def test_an_adapter_added_after_the_defence_is_honoured(kind, adapter):
+    def tuned(net):
+        return peft.get_peft_model(net, ADAPTERS[adapter]()).eval()
+
+    inputs, options = tiny.batch(20, 9), {"tokenizer": tiny.tokenizer(), "seed": 0}
+    stock = tiny.logits(first := tuned(tiny.model(kind)), inputs)
+    with defend(first, *tiny.DEFENCES["fusion"], **options):
+        expected = tiny.logits(first, inputs)
+    with defend(net := tiny.model(kind), *tiny.DEFENCES["fusion"], **options):
+        assert torch.equal(tiny.logits(later := tuned(net), inputs), expected)
+    assert torch.equal(tiny.logits(later, inputs), stock)
+
+
 @pytest.mark.parametrize("kind", tiny.CONFIGS)
 def test_empty_and_one_token_texts(kind):
     net = tiny.model(kind)
@@ -138,15 +161,14 @@ def test_generate(kind, beams):
     tiny.assert_differs(generate(DefensiveDropout(decoder=True))[0], generate(DefensiveDropout())[0])
 
 
-@pytest.mark.parametrize("kind", [*tiny.CAUSAL, *tiny.GENERATORS])
-def test_a_defended_decoder_generates_only_without_its_cache(kind):
-    causal = kind in tiny.CAUSAL
-    net, inputs = tiny.model(kind, transformers.AutoModelForCausalLM if causal else None), tiny.batch(12)
-    with defend(net, DynamicAttention(decoder=not causal), tokenizer=tiny.tokenizer()):
+@pytest.mark.parametrize("kind", tiny.GENERATORS)
+def test_a_defended_second_stack_generates_only_without_its_cache(kind):
+    net, inputs = tiny.model(kind), tiny.batch(12)
+    with defend(net, DynamicAttention(decoder=True), tokenizer=tiny.tokenizer()):
         with pytest.raises(UnsupportedModelError, match="use_cache=False"):
             net.generate(**inputs, max_new_tokens=3, min_new_tokens=3)
         output = net.generate(**inputs, max_new_tokens=3, min_new_tokens=3, use_cache=False)
-    assert output.shape[1] == 3 + (14 if causal else 1)
+    assert output.shape[1] == 4
 
 
 def test_pipeline():

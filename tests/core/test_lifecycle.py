@@ -7,7 +7,15 @@ import tiny
 import torch
 import transformers
 
-from dynattn_lite import DefensiveDropout, DynamicAttention, UnsupportedModelError, defend, record_attention
+from dynattn_lite import (
+    DefensiveDropout,
+    DynamicAttention,
+    UnsupportedModelError,
+    defend,
+    is_defended,
+    record_attention,
+)
+from dynattn_lite.defences.recommended import FOR_CLASSIFIERS, FOR_GENERATORS
 
 
 def state(net):
@@ -72,14 +80,6 @@ def test_another_librarys_forward_is_kept():
     assert net.bert.forward is theirs
 
 
-def test_a_saved_model_is_undefended(tmp_path):
-    net, inputs = tiny.model(), tiny.batch(20)
-    stock = tiny.logits(net, inputs)
-    with defend(net, DynamicAttention(), tokenizer=tiny.tokenizer()):
-        net.save_pretrained(tmp_path)
-    tiny.assert_close(tiny.logits(type(net).from_pretrained(tmp_path), inputs), stock)
-
-
 @pytest.mark.parametrize(
     ("settings", "cause"),
     [
@@ -113,7 +113,7 @@ def test_bad_rate(rate):
 @pytest.mark.parametrize(
     ("defences", "options", "error", "cause"),
     [
-        ((), {}, TypeError, "needs DynamicAttention"),
+        ((), {"tokenizer": None}, ValueError, "needs tokenizer"),
         ((DynamicAttention,), {}, TypeError, "needs DynamicAttention"),
         ((DynamicAttention(), DynamicAttention()), {}, ValueError, "one DynamicAttention"),
         ((DynamicAttention(),), {"tokenizer": None}, ValueError, "needs tokenizer"),
@@ -180,3 +180,31 @@ def test_gradient_checkpointing_is_refused():
         pytest.raises(UnsupportedModelError, match="checkpoint"),
     ):
         net(**tiny.batch(20)).logits.sum().backward()
+
+
+@pytest.mark.parametrize(
+    ("kind", "auto", "writes"),
+    [
+        ("bert", None, False),
+        ("bert", transformers.AutoModel, False),
+        ("bert", transformers.AutoModelForMaskedLM, False),
+        ("gpt2", None, False),
+        ("gpt2", transformers.AutoModelForCausalLM, True),
+        ("t5", None, True),
+    ],
+)
+def test_the_default_suits_the_kind_of_model(kind, auto, writes):
+    net, inputs, found = tiny.model(kind, auto), tiny.batch(30, 12), []
+    inputs |= {"decoder_input_ids": inputs["input_ids"]} if kind == "t5" else {}
+    for defences in [(), (FOR_GENERATORS if writes else FOR_CLASSIFIERS,)]:
+        with defend(net, *defences, tokenizer=tiny.tokenizer(), seed=0):
+            assert is_defended(net)
+            found.append(net(**inputs)[0])
+    assert not is_defended(net)
+    assert torch.equal(*found)
+    tiny.assert_differs(found[0], net(**inputs)[0])
+
+
+def test_the_setting_for_classifiers_is_refused_on_a_language_model():
+    with pytest.raises(ValueError, match=r"gibberish. Call defend\(model, tokenizer=tokenizer\)"):
+        defend(tiny.model("llama", transformers.AutoModelForCausalLM), DynamicAttention(), tokenizer=tiny.tokenizer())

@@ -1,0 +1,91 @@
+"""Operations and bytes of a forward pass on a GPU's portable path: BERT-base in float16, with padded batches.
+
+They are counted on tensors without values, so no GPU is needed and nothing is computed. An operation is a call of
+torch that is neither a view nor a bare allocation, and torch's own attention is one. Bytes are those that each
+reads and writes. Caches and any copies inside a kernel are left out, so bytes are not times.
+"""
+
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from typing import Any
+from unittest.mock import patch
+
+import torch
+from report import GPU_BATCHES, options, show
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+from transformers import AutoModel, AutoTokenizer, BertConfig
+
+from dynattn_lite import Defence, DefensiveDropout, DynamicAttention, defend
+from dynattn_lite.engine import backbones
+from dynattn_lite.lab.studies.profiles import BERT_BASE
+
+LAYERS = 12
+DEFENCES = {"stock": (), "dynamic attention": (DynamicAttention(),), "fusion": (DynamicAttention(), DefensiveDropout())}
+
+
+class Tally(TorchDispatchMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.operations = self.bytes = 0
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name, kwargs = func.overloadpacket.__name__, kwargs or {}
+        if name == "_local_scalar_dense":  # transformers asks whether the batch is free of padding
+            return False
+        if name == "scaled_dot_product_attention":
+            result = torch.empty_like(args[0])
+        else:
+            with self:  # a product, for one, may copy its inputs first
+                if (result := func.decompose(*args, **kwargs)) is not NotImplemented:
+                    return result
+            result = func(*args, **kwargs)
+        written = [each for each in tree_leaves(result) if isinstance(each, Tensor) and each.is_meta]
+        if written and not func.is_view and name != "_unsafe_view" and "empty" not in name:
+            looks_up = name in ("embedding", "index_select")  # which reads only the rows that it returns
+            read = [each for each in tree_leaves((result, args[1:]) if looks_up else args) if isinstance(each, Tensor)]
+            self.operations += 1
+            self.bytes += sum(min(each.nbytes, each.untyped_storage().nbytes()) for each in (*read, *written))
+        return result
+
+
+def count(defences: Sequence[Defence], tokenizer: Any, texts: int, tokens: int, layers: int) -> Tally:
+    with torch.device("meta"):
+        model = AutoModel.from_config(BertConfig(num_hidden_layers=layers), attn_implementation="sdpa").half().eval()
+        ids = torch.empty(texts, tokens, dtype=torch.long)
+    with (
+        patch.object(backbones, "refuse_tracing"),
+        defend(model, *defences, tokenizer=tokenizer) if defences else nullcontext(),
+        torch.inference_mode(),
+        Tally() as tally,
+    ):
+        model(ids, ids if texts > 1 else None)
+    return tally
+
+
+def main() -> None:
+    settings = options(__doc__)
+    tokenizer = AutoTokenizer.from_pretrained(BERT_BASE)
+    rows: list[Mapping[str, object]] = []
+    for texts, tokens in GPU_BATCHES:
+        found = {
+            name: [count(defences, tokenizer, texts, tokens, layers) for layers in (LAYERS - 1, LAYERS)]
+            for name, defences in DEFENCES.items()
+        }
+        for name, (fewer, whole) in found.items():
+            rows.append(
+                {
+                    "batch": f"{texts} × {tokens} tokens",
+                    "defence": name,
+                    "operations a layer": whole.operations - fewer.operations,
+                    "operations a pass": whole.operations,
+                    "bytes a pass": f"{whole.bytes / 1e9:.2f} GB",
+                    "bytes / stock": f"{whole.bytes / found['stock'][1].bytes:.2f}×",
+                }
+            )
+    show("operation_counts", rows, settings.save)
+
+
+if __name__ == "__main__":
+    main()
