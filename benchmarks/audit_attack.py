@@ -33,7 +33,6 @@ def main() -> None:
                     {"texts": name, "attack": recipe.name}
                     | dict(zip(found.measure, map(str, found.estimate), strict=True))
                 )
-                print(*rows[-1].values(), flush=True)
     show("audit_attack", rows, settings.save)
 
 

@@ -10,6 +10,7 @@ from typing import Any
 from huggingface_hub.errors import HFValidationError
 
 from ...defences import Defence
+from ...saving import stored_defences
 from ..data import Text
 from ..data.sources import local_files, texts_of
 from ..data.userdata import LabelledTexts, read_labelled
@@ -123,7 +124,7 @@ def read_inputs(model: str | Path, data: str | Path | None, **reading: Any) -> I
         too_long = _longer_than(limit, rows, tokenizer)
         if cut := _count(rows, too_long):
             notes.append(f"Texts cut to the model's {limit:,} tokens: {cut:,}.")
-    found = skipped, notes, warnings, obstacles, output, ()
+    found = skipped, notes, warnings, obstacles, output, stored_defences(name)
     return Inputs(name, source, classes, file, tokenizer, limit, too_long, *found)
 
 

@@ -1,6 +1,7 @@
 """An audit from start to finish."""
 
 import importlib.util
+import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
 from os import PathLike
@@ -97,6 +98,8 @@ def audit(
 
 def _saved(model: Any, tokenizer: Any, place: Path) -> Path:
     name = Path(model.config.name_or_path).name.strip(".") or "model"
-    for each in (model, tokenizer):
-        each.save_pretrained(place / name)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "the defence is saved")
+        for each in (model, tokenizer):
+            each.save_pretrained(place / name)
     return place / name

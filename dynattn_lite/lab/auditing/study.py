@@ -11,7 +11,7 @@ from typing import Any, TextIO
 
 import pandas as pd
 
-from ...defences import DynamicAttention
+from ...defences.recommended import FOR_CLASSIFIERS
 from ..contest import PAPER_DRAWS, Setting
 from ..data import DataError, Text
 from ..data.held import OwnData, shuffled
@@ -34,7 +34,6 @@ from .inputs import Inputs, read_inputs
 from .report import Report, printable
 from .verdict import Verdict, judge
 
-RECOMMENDED = DynamicAttention(0.4, (0.1, 0.2))
 _LEAST_TEXTS = 4
 _MOST_CALIBRATION_TEXTS = _MOST_CLEAN_TEXTS = 1000
 _FULL_SIZE = 100  # a full audit of fewer attacked texts is a trial, and its other parts shrink with it
@@ -106,7 +105,7 @@ class Audit:
     @property
     def setting(self) -> Setting:
         """What the default audit tests."""
-        return self.inputs.stored or (RECOMMENDED,)
+        return self.inputs.stored or (FOR_CLASSIFIERS,)
 
     @property
     def notes(self) -> list[str]:
@@ -115,7 +114,7 @@ class Audit:
         notes = list(inputs.notes)
         if inputs.stored:
             what = "A full audit calibrates anew" if self.full else "It is audited, in place of the recommended setting"
-            notes.append(f"The model was saved with a defence on. {what}.")
+            notes.append(f"The model comes with a defence on. {what}.")
         if repeats := len(inputs.file.texts) - self.distinct:
             notes.append(f"Rows left out because they repeat another's text: {repeats:,}. The commonest label wins.")
         if len(set(inputs.file.labels)) == 1:

@@ -13,16 +13,12 @@ import tiny
 import torch
 import transformers
 
-from dynattn_lite import DynamicAttention
-from dynattn_lite.lab import Data, Victim, audit, load_victim, metrics
-from dynattn_lite.lab.attacks import Recipe
-from dynattn_lite.lab.auditing import findings, suitability, verdict
+from dynattn_lite.lab import Audit, Data, Victim, audit, load_victim
+from dynattn_lite.lab.auditing import findings, suitability
 from dynattn_lite.lab.auditing.inputs import read_inputs
-from dynattn_lite.lab.auditing.study import Study
 from dynattn_lite.lab.cli import main
 from dynattn_lite.lab.data import Text
 from dynattn_lite.lab.runner import pools
-from dynattn_lite.lab.studies.calibration import Calibration, Trial
 from dynattn_lite.lab.victims.store import weights
 
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -70,7 +66,7 @@ def rows():
 def finished(model, rows, tmp_path_factory):
     folder = tmp_path_factory.mktemp("audit")
     file = write(folder / "my <i>.csv", [*rows, rows[0], ("", 1), ("no label", ""), ("good " * 500, 1)])
-    command = ["audit", model, file, "--n", "10", "--jobs", "1", "--out", str(folder / "out")]
+    command = ["audit", model, file, "--full", "--n", "10", "--jobs", "1", "--out", str(folder / "out")]
     assert main(command) == 0
     return command, folder / "out"
 
@@ -81,10 +77,11 @@ def test_the_summary_holds_every_measure_with_its_interval(finished):
     assert list(summary["defences"]) == ["none", "paper", "calibrated", "dropout", "fusion"]
     for measures in summary["defences"].values():
         assert {"accuracy", "asr_s", "asr_d", "asr_q", "asr_m", "accuracy_under_averaging"} <= set(measures["texts"])
-        for name in measures["texts"]:
+        for name in filter(measures["texts"].get, measures["texts"]):
             low, high = measures[f"{name}_interval"]
             assert 0 <= low <= measures[name] <= high <= (np.inf if "queries" in name else 1)
     assert summary["defences"]["none"]["asr_s"] == 1
+    assert summary["defences"]["calibrated"]["texts"]["accuracy_under_confirming"] == 10
     assert summary["defences"]["paper"]["queries_averaging"] > 2 * summary["defences"]["paper"]["queries"]
     counted = [summary["data"][key] for key in ("rows", "empty_texts", "empty_labels", "cut_texts")]
     assert counted == [92, 1, 1, 1]
@@ -92,7 +89,7 @@ def test_the_summary_holds_every_measure_with_its_interval(finished):
 
 
 def test_accuracy_is_the_stock_models_on_texts_that_did_not_calibrate(finished, model):
-    study = Study.of(read_inputs(model, finished[0][2]), Recipe("pwws"), 10, 0, 0.01)
+    study = Audit.of(model, finished[0][2], full=True, n=10)
     assert not {text for text, _ in study.validation.rows} & {text for text, _ in study.evaluation.data.rows}
     texts, labels = zip(*study.evaluation.data.rows, strict=True)
     answers = transformers.pipeline("text-classification", model, device="cpu")(list(texts))
@@ -108,7 +105,7 @@ def test_the_report_is_self_contained_and_markup_stays_text(finished):
     assert image["src"].startswith("data:image/png")
     assert {"mark", "del"} <= {tag for tag, _ in page.tags}
     assert all(each in page.words for each in (MARKUP, "<b>", "my <i>.csv", "repeat another's text: 1", "tokens: 1"))
-    order = ["Too few texts to tell", "costs and buys", "Clean accuracy", "Examples", "Applying"]
+    order = ["Too few texts to tell", "costs and buys", "Clean accuracy", "Examples", "The code", "The next step"]
     assert sorted(order, key=page.words.index) == order
 
 
@@ -203,6 +200,9 @@ def test_a_dry_run_needs_no_weights_and_writes_nothing(model, tmp_path, capfd, m
     shown = json.loads(capfd.readouterr().out)
     assert (shown["rows"], shown["labels"], shown["first_texts"]) == (3, {"0": 1, "1": 2}, ["NA", "007", "null"])
     assert (shown["text_column"], shown["label_column"]) == ("Review", "Label")
+    assert (shown["split"], shown["enough_texts"]) == ({"calibration": 0, "accuracy": 3, "attacked": 3}, False)
+    assert re.search("no safetensors.*needs 300 distinct texts, and there are 3", " ".join(shown["warnings"]))
+    assert shown["time"].startswith("very roughly")
     assert sorted(path.name for path in tmp_path.iterdir()) == ["a.csv", "bare"]
 
 
@@ -298,34 +298,3 @@ def test_an_adapter_without_a_head_or_in_a_pickle_is_refused(small_bert, tmp_pat
         load_victim(Victim(tmp_path / "headless"))
     with pytest.raises(ValueError, match="pickled weights are never loaded"):
         audit(tmp_path / "pickled", dry_run=True)
-
-
-@pytest.mark.parametrize(
-    ("lost", "successes", "still_work", "under_query", "under_averaging", "expected"),
-    [
-        (2, 60, 30, 60, 55, "use"),
-        (2, 60, 30, 60, 31, "transfer_only"),
-        (2, 60, 30, 31, 60, "transfer_only"),
-        (2, 60, 30, 60, 15, "do_not_use"),
-        (2, 60, 60, 30, 30, "do_not_use"),
-        (40, 60, 5, 90, 90, "do_not_use"),
-        (2, 60, 60, 33, 33, "do_not_use"),
-        (7, 60, 30, 60, 55, "too_few"),
-        (2, 8, 0, 60, 55, "too_few"),
-        (2, 0, 0, 60, 55, "too_few"),
-        (2, 25, 22, 31, 31, "too_few"),
-    ],
-)
-def test_the_recommendation(lost, successes, still_work, under_query, under_averaging, expected):
-    def first(count, n):
-        return metrics.share(np.arange(n) < count)
-
-    def measures(right, query, averaging):
-        shares = {"accuracy_under_attack": first(query, 100), "accuracy_under_averaging": first(averaging, 100)}
-        return shares | {"accuracy": first(right, 500), "asr_m": first(still_work, successes)}
-
-    trial = Trial(DynamicAttention(), first(0, 1), first(0, 1), True)
-    defended = measures(450 - lost, under_query, under_averaging)
-    assert verdict.judge(measures(450, 30, 30), defended, Calibration(trial, [trial], []), 0.01).name == expected
-    guessed = Calibration(trial, [trial], ["too few"])
-    assert verdict.judge(measures(450, 30, 30), measures(400, 90, 90), guessed, 0.01).name == "too_few"

@@ -137,14 +137,18 @@ def test_a_hub_model_that_has_moved_is_measured_anew(adapted, lab, tmp_path, mon
 
 
 def test_an_audit_of_the_last_release_resumes_though_its_model_has_moved(measured):
-    then, files = json.loads(Path("audit/summary.json").read_text()), contents("audit/records")
-    now = audit("model", "texts.jsonl", n=3, out="audit")
-    assert not measured
-    assert now.keys() == then.keys()
-    assert all(now[key] == then[key] for key in ("defences", "setting"))
-    assert contents("audit/records") == files
     for file in Path("audit").glob("records/*/*.jsonl"):
         as_saved_here(file, Victim("model"))
+    then, files = json.loads(Path("audit/summary.json").read_text()), contents("audit/records")
+    now = audit("model", "texts.jsonl", n=3, out="audit")
+    assert len(measured) == 4 * 3  # the confirming attack and its replay, and the resubmitter on both models
+    assert now.keys() >= then.keys()
+    assert now["setting"] == then["setting"]
+    for name, measures in then["defences"].items():
+        assert now["defences"][name]["texts"].items() >= measures.pop("texts").items()
+        assert now["defences"][name].items() >= measures.items()
+    assert contents("audit/records").items() >= files.items()
+    measured.clear()
     cut = min(Path("audit").glob("records/*/pwws-*"))
     cut.write_bytes(cut.read_bytes()[:-20])
     for _ in range(2):
