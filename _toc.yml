@@ -31,6 +31,7 @@ parts:
       - file: notebooks/15_robustness
   - caption: Beyond the paper
     chapters:
+      - file: notebooks/22_the_default_setting
       - file: notebooks/19_a_harder_test
       - file: notebooks/17_a_better_defence
       - file: notebooks/20_proofreading

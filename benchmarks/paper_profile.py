@@ -14,7 +14,8 @@ from dynattn_lite import DynamicAttention
 from dynattn_lite.lab import Attack, Lab, Predict, Profile, Replay
 from dynattn_lite.lab.experiments.base import Experiment
 from dynattn_lite.lab.runner import estimate
-from dynattn_lite.lab.studies.settings import GENERATION_SETTING, paper_defences
+from dynattn_lite.lab.studies import GENERATION_SETTING
+from dynattn_lite.lab.studies.settings import paper_defences
 from dynattn_lite.lab.support import hardware
 
 PAPER = Profile.named("paper")

@@ -1,5 +1,7 @@
 """The paper's settings, figures and claims, and how ours are chosen and judged."""
 
+from ...defences.recommended import FOR_CLASSIFIERS
+from ...defences.recommended import FOR_GENERATORS as GENERATION_SETTING
 from ..analysis import backdoors, targets, triggers
 from ..analysis.choice import MAX_DROP, is_affordable
 from ..analysis.grids import Grid
@@ -7,10 +9,11 @@ from ..analysis.paper import paper_rows, paper_table, with_larger
 from ..analysis.scorecard import FALLS, RISES, Claim, tested_at, verdicts
 from ..analysis.threat_claims import query_claims, threat_claims
 from ..contest import PAPER_DRAWS, chosen
-from .settings import GENERATION_SETTING, GRID, choose_setting, paper_defences, paper_setting
+from .settings import GRID, choose_setting, paper_defences, paper_setting
 
 __all__ = [
     "FALLS",
+    "FOR_CLASSIFIERS",
     "GENERATION_SETTING",
     "GRID",
     "MAX_DROP",

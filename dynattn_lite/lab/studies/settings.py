@@ -12,7 +12,6 @@ from .profiles import Profile
 
 GRID = [DynamicAttention(beta, m) for m in ((0.1, 0.2), (0.2, 0.4)) for beta in (0, 0.2, 0.4, 0.6, 0.8)]
 CHOOSING_DRAWS = Draws(clean=2, transfer=4)
-GENERATION_SETTING = DynamicAttention(0.6, (0.3, 0.5), keep=0.1)
 
 
 def paper_setting(

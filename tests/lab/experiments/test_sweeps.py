@@ -11,8 +11,9 @@ from dynattn_lite.lab.pages.heatmaps import Grid
 from dynattn_lite.lab.serving import serve
 from dynattn_lite.lab.serving.models import load_generator
 from dynattn_lite.lab.serving.speed import pack_weights, skip_unread_tokens
+from dynattn_lite.lab.studies import GENERATION_SETTING
 from dynattn_lite.lab.studies.profiles import Profile
-from dynattn_lite.lab.studies.settings import GENERATION_SETTING, paper_setting
+from dynattn_lite.lab.studies.settings import paper_setting
 
 # With equal bounds nothing is drawn, so a plain call of the model is an oracle.
 FIXED = (DynamicAttention(0, (0.5, 0.5)), DynamicAttention(0.5, (0.25, 0.25)), DynamicAttention(0, (1, 1)))
