@@ -24,7 +24,9 @@ def saved(small_bert, tmp_path):
             each.from_pretrained(small_bert) for each in (transformers.AutoTokenizer, transformers.AutoConfig)
         )
         sizes = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "initializer_range": 0.5}
-        config = kind(vocab_size=base.vocab_size, id2label=dict(enumerate(names)), intermediate_size=16, **sizes, **more)
+        config = kind(
+            vocab_size=base.vocab_size, id2label=dict(enumerate(names)), intermediate_size=16, **sizes, **more
+        )
         torch.manual_seed(0)
         model = transformers.AutoModelForSequenceClassification.from_config(config).eval()
         for each in (model, tokenizer):

@@ -13,8 +13,7 @@ import pytest
 
 import dynattn_lite
 from dynattn_lite import DynamicAttention
-from dynattn_lite.lab import Lab, pages, studies, victims
-from dynattn_lite.lab.auditing import inputs, study
+from dynattn_lite.lab import Audit, Lab, pages, studies, victims
 from dynattn_lite.lab.chain import execution as chain
 from dynattn_lite.lab.data import origins
 from dynattn_lite.lab.pages import display
@@ -58,6 +57,8 @@ CHANGES = {
     ("dataset_shift", "data"): ("sample", '"name": "sample"'),
     ("dataset_shift", "trained_on"): ("sample", '"name": "sample", "split": "train"'),
     ("your_own_model", "data"): ("mine.csv", '"data": "mine.csv"'),
+    ("your_own_model", "attack"): ("a2t", '"attack": "a2t"'),
+    ("your_own_model", "full"): (True, '"full": true'),
 }
 # These choose from a default that holds the new value already, so the rest of it must be gone.
 LEFT_OUT = {"tunings": '"tuning": "fine"', "victims": '"tuning": "fine"', "tasks": "French"}
@@ -120,17 +121,7 @@ def watch(monkeypatch, tmp_path):
         spy(Lab, "run", experiments)
         spy(dynattn_lite, "defend", lambda _model, *defences, seed, **_: [describe(defences), {"seed": seed}])
         spy(victims.store, "weights", describe)
-        spy(
-            inputs,
-            "read_inputs",
-            lambda model, data, **more: {"model": model, "data": data, **more},
-            lambda *_, **__: None,
-        )
-        spy(
-            study.Study,
-            "of",
-            lambda _, *given: dict(zip(("attack", "n", "seed", "max_drop"), describe(given), strict=True)),
-        )
+        spy(Audit, "of", lambda model, data, **more: {"model": model, "data": data, **more})
 
     return watch
 
