@@ -224,7 +224,7 @@ def test_a_long_text_is_cut_to_what_the_model_reads(model, tmp_path, text):
 
 def test_swapped_labels_are_noticed(model, rows, tmp_path, capfd):
     file = write(tmp_path / "a.csv", [(text, 1 - label) for text, label in Data("sample", "train", 14).texts(200)])
-    summary = audit(model, file, n=3, out=tmp_path / "out", attack="a2t", lexicon="wordnet")
+    summary = audit(model, file, n=8, out=tmp_path / "out", attack="a2t", lexicon="wordnet")
     assert summary["recommendation"]["verdict"] == "check_labels"
     assert re.search("look swapped.*--label-map=(0=1,1=0|1=0,0=1)", capfd.readouterr().err)
 

@@ -66,7 +66,7 @@ def test_the_model_reads_both_texts_and_the_attack_edits_the_second(pairs, lab, 
     assert (found["attack"]["outcome"] == "success").any()
     for index, row in enumerate(pickle.loads(pickle.dumps(data.texts()))):
         for name, second in (("clean", row.text), ("replay", apply_edits(row.text, found["attack"]["edits"][index]))):
-            expected = logits(row.first, second).softmax(-1)[row.label]
+            expected = logits(row.first, second).softmax(-1)[row.label].item()
             assert found[name]["p_true"][index][0] == pytest.approx(expected, abs=1e-3)
 
 
