@@ -2,7 +2,7 @@
 
 The cell runs this file by its path. Importing the package would load Colab's transformers 5, which
 TextAttack cannot use and which could then be replaced only by a restart. So this file needs nothing
-but the standard library.
+but the standard library until it has installed the package.
 """
 
 import importlib
@@ -25,10 +25,10 @@ def set_up(clone: str, keep_on_drive: bool = False, drive: Path = DRIVE) -> None
     if importlib.util.find_spec("dynattn_lite") is None:
         _install(clone)
     os.environ.setdefault("USE_TF", "0")  # transformers 4 would load Colab's TensorFlow for nothing
-    import torch
+    from dynattn_lite.lab.support import hardware
 
-    gpu = torch.cuda.is_available()
-    device = torch.cuda.get_device_name() if gpu else "the CPU (for a GPU: Runtime > Change runtime type)"
+    gpu = hardware.device().type != "cpu"
+    device = hardware.device_name() if gpu else "the CPU (for a GPU: Runtime > Change runtime type)"
     lasting = "" if keep_on_drive else ", which is lost with the runtime"
     print(f"Ready, on {device}. New results go under {Path.cwd() / 'runs'}{lasting}.")
 

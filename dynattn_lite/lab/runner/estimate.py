@@ -43,7 +43,7 @@ def seconds(missing: Iterable[tuple[Experiment, Iterable[int]]], untrained: Iter
     """The same for some places in each experiment's texts. More processes do not speed up training."""
     measuring = sum(reading(each, places) * _slowdown(each.victim.model) for each, places in missing)
     learning = sum(training(victim) * _slowdown(victim.model) for victim in untrained)
-    return (learning + measuring / (1 if torch.cuda.is_available() else jobs)) / operations_per_second()
+    return (learning + measuring / (jobs if hardware.device().type == "cpu" else 1)) / operations_per_second()
 
 
 def querying(experiments: Sequence[Experiment]) -> float:
@@ -106,9 +106,10 @@ def _operations_per_word(model: str) -> float:
 @cache
 def operations_per_second() -> float:
     """Per CPU thread, or per GPU. A model reaches about two thirds of a plain product's rate."""
-    size = 4096 if torch.cuda.is_available() else 768
+    gpu = hardware.device().type != "cpu"
+    size = 4096 if gpu else 768
     square = torch.ones(size, size, device=hardware.device(), dtype=hardware.PRECISIONS[hardware.precision()])
-    clock = time.perf_counter if torch.cuda.is_available() else time.process_time  # summed over threads
+    clock = time.perf_counter if gpu else time.process_time  # summed over threads
     times = []
     for _ in range(3):
         start = clock()

@@ -14,6 +14,7 @@ from functools import cached_property
 from itertools import islice
 from typing import Any
 
+from ..support import hardware
 from .worker import NeedsFiles, OtherCode, Task, abilities, perform, perform_with
 
 _RUNS_HERE = (
@@ -92,7 +93,7 @@ class Processes(Pool):
         self._executor = self._spawn()
 
     def _spawn(self) -> ProcessPoolExecutor:
-        return ProcessPoolExecutor(self._jobs, multiprocessing.get_context("spawn"), _follow_parent)
+        return ProcessPoolExecutor(self._jobs, multiprocessing.get_context("spawn"), _join, (self._jobs,))
 
     def start(self, task: Task) -> Future[Any]:
         if not (code := task.experiment.own_code):
@@ -154,8 +155,8 @@ class Cluster(Pool):
         self._client.close()
 
 
-def _follow_parent() -> None:
-    """Leave Ctrl-C to the parent, and end with it, even if it is killed."""
+def _join(jobs: int) -> None:
+    """Leave Ctrl-C to the parent, end with it even if it is killed, and leave room for the other workers."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 
     def watch() -> None:
@@ -164,3 +165,4 @@ def _follow_parent() -> None:
             os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()
+    hardware.share_gpu(jobs)

@@ -89,6 +89,7 @@ def perform(task: Task) -> tuple[list[Record], dict[str, Any]]:
         start = time.perf_counter()
         results = task.experiment.measure(service, list(task.cases.values()), lexicon)
         seconds = round((time.perf_counter() - start) / len(results), 3)
+        torch.cuda.empty_cache()  # the next victim may be trained while this worker waits
     records = [
         {"index": index, **case.record(result), "seconds": seconds}
         for (index, case), result in zip(task.cases.items(), results, strict=True)

@@ -2,26 +2,66 @@
 
 import os
 import platform
+import re
+import shutil
+import subprocess
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from functools import cache
 from importlib import metadata
 
+import psutil
 import torch
 
 from ... import __version__
+from ...engine.draws import mix
+from .validation import check_name
 
 PRECISIONS = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+_NO_MEMORY = "out of memory|Invalid buffer size|ALLOC_FAILED"
+_BYTES_PER_PROCESS = 3 * 10**9  # beside the weights: for its libraries in memory, and for its batches on the GPU
 
 
+@cache
 def device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    """A GPU that works, or else the CPU."""
+    check_name("DYNATTN_DEVICE", wanted := os.environ.get("DYNATTN_DEVICE") or "auto", ("auto", "cpu"))
+    if wanted == "cpu":
+        return torch.device("cpu")
+    kind = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+    if fault := _unseen_gpu() if kind == "cpu" else _fault_of(kind):
+        print(f"This machine has a GPU, but torch {torch.__version__} {fault}. Using the CPU.", file=sys.stderr)
+        kind = os.environ["DYNATTN_DEVICE"] = "cpu"  # so that workers do not say it again
+    return torch.device(kind)
+
+
+def _unseen_gpu() -> str | None:
+    if (platform.system(), platform.machine()) == ("Darwin", "arm64"):
+        return "cannot use it: update macOS and torch"
+    asks = os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1") and shutil.which("nvidia-smi")
+    if asks and b"GPU 0" in subprocess.run([asks, "-L"], capture_output=True).stdout:
+        return "cannot use it: install a build of torch for CUDA that suits the driver"
+    return None
+
+
+def _fault_of(kind: str) -> str | None:
+    """Draws need exact 64-bit integers, which MPS has not always had. A GPU too old for torch fails here too."""
+    keys = torch.arange(64)
+    try:
+        exact = torch.equal((mix(keys.to(kind), 1) % 1009).cpu(), mix(keys, 1) % 1009)
+    except (RuntimeError, TypeError) as error:
+        if out_of_memory(error):
+            raise
+        return f"cannot use it ({str(error).splitlines()[0]})"
+    return None if exact else "computes wrongly on it: update torch"
 
 
 def precision() -> str:
-    """bfloat16 where the hardware computes in it. Emulated, it is several times slower than float32."""
-    if torch.cuda.is_available():
-        return "bfloat16" if torch.cuda.is_bf16_supported(including_emulation=False) else "float32"
-    return "bfloat16" if cpu_has_bfloat16() else "float32"
+    """bfloat16 where the hardware computes in it, for emulated it is slower than float32. Older GPUs have float16."""
+    if device().type == "cuda":
+        return "bfloat16" if torch.cuda.is_bf16_supported(including_emulation=False) else "float16"
+    return "bfloat16" if device().type == "cpu" and cpu_has_bfloat16() else "float32"
 
 
 def cpu_has_bfloat16() -> bool:
@@ -39,15 +79,38 @@ def ever_new_shapes() -> Iterator[None]:
         torch.backends.cuda.enable_cudnn_sdp(allowed)
 
 
-def default_jobs() -> int:
-    """One process per core, within what a laptop's memory holds; a GPU is filled by one."""
+def out_of_memory(error: Exception) -> bool:
+    """MPS and cuBLAS have no class of error for it."""
+    return isinstance(error, torch.OutOfMemoryError) or bool(re.search(_NO_MEMORY, str(error)))
+
+
+def fork_rng() -> AbstractContextManager[None]:
+    """Leave torch's random state as it was. Older releases look at CUDA's alone."""
+    kind = device().type
+    return torch.random.fork_rng([]) if kind == "cpu" else torch.random.fork_rng(device_type=kind)
+
+
+def default_jobs(weight_bytes: int = 0) -> int:
+    """One process per core: on a CPU within what a laptop's memory holds, and on a GPU while the model's copies fit."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return 1 if torch.cuda.is_available() else min(cores, 4)
+    if device().type == "cpu":
+        return min(cores, 4)
+    memory = psutil.virtual_memory().total
+    on_gpu = torch.cuda.get_device_properties(0).total_memory if device().type == "cuda" else memory // 2
+    in_memory = memory // (_BYTES_PER_PROCESS + weight_bytes) - 1  # this process needs its share too
+    return int(max(1, min(cores, in_memory, on_gpu // (_BYTES_PER_PROCESS + 2 * weight_bytes))))  # old and new model
+
+
+def share_gpu(jobs: int) -> None:
+    """Keep this process to its part of the GPU's memory, so that it halves its batches before it starves another."""
+    if device().type == "cuda":
+        torch.cuda.set_per_process_memory_fraction(0.8 / jobs)  # the rest is for what torch does not count
+        os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # the stock sentence encoder would take it all
 
 
 def device_name() -> str:
-    if torch.cuda.is_available():
-        return torch.cuda.get_device_name()
+    if device().type != "cpu":
+        return torch.cuda.get_device_name() if device().type == "cuda" else "Apple GPU (MPS)"
     return f"{platform.machine()} CPU ({torch.backends.cpu.get_cpu_capability()})"
 
 
