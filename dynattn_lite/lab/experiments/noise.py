@@ -32,7 +32,10 @@ class SwapDistances(Probe):
     A word of several tokens has no one embedding, so such swaps are counted but not measured.
     """
 
-    def probe(self, service: Service, case: Case) -> Record:
+    def probe(self, service: Service, cases: Sequence[Case]) -> list[Record]:
+        return [self._distances(service, case) for case in cases]
+
+    def _distances(self, service: Service, case: Case) -> Record:
         assert case.attack is not None
         table = service.model.get_input_embeddings().weight
         distances = []

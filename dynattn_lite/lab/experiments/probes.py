@@ -3,33 +3,31 @@
 import random
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from ...api import record_attention, replace_attention
-from ...engine.layer import Recording
 from ..serving import Service
-from ..serving.attention import LAYERS, TOP, attend
+from ..serving.attention import LAYERS, TOP, attend_together
 from ..support.validation import check_count
 from .base import Case, Record
 from .queries import FollowUp
 
 
 class Probe(FollowUp):
-    """Reads the undefended model, one successful text at a time."""
+    """Reads the undefended model, on the texts where the attack succeeded."""
 
     def measure(self, service: Service, cases: Sequence[Case], lexicon: Path | None) -> list[Record]:
-        records = []
-        for case in cases:
-            assert case.attack is not None
-            succeeded = case.attack["outcome"] == "success"
-            records.append({"outcome": case.attack["outcome"]} | (self.probe(service, case) if succeeded else {}))
+        records = [{"outcome": case.attack["outcome"]} for case in cases if case.attack]
+        successes = [i for i in range(len(cases)) if records[i]["outcome"] == "success"]
+        for i, found in zip(successes, self.probe(service, [cases[i] for i in successes]), strict=True):
+            records[i] |= found
         return records
 
-    def probe(self, service: Service, case: Case) -> Record:
+    def probe(self, service: Service, cases: Sequence[Case]) -> list[Record]:
         raise NotImplementedError
 
 
@@ -52,18 +50,22 @@ class AttentiveTokens(Probe):
         check_count("layers", self.layers)
         check_count("top", self.top)
 
-    def probe(self, service: Service, case: Case) -> Record:
+    def probe(self, service: Service, cases: Sequence[Case]) -> list[Record]:
+        rows = [ids for case in cases for ids in self._versions(service, case)]
+        seen = service.map_batches(partial(attend_together, service), rows)
+        kept = [[ids[0], *its.attentive(self.layers, self.top), ids[-1]] for ids, its in zip(rows, seen, strict=True)]
+        logits = iter(service.map_batches(partial(_logits, service), kept))
+        names = "p_clean", "p_adversarial", "p_masked"
+        return [{name: round(float(next(logits).softmax(-1)[text.label]), 4) for name in names} for text, _ in cases]
+
+    def _versions(self, service: Service, case: Case) -> list[list[int]]:
         if service.tokenizer.mask_token_id is None:
             raise ValueError("the masked control needs a model with a mask token, such as BERT")
         clean, adversarial = service.encode([case.text.text, case.final_text])
         inner = range(1, len(clean) - 1)
         hidden = random.Random(self.seed_for(case.text)).sample(inner, max(1, round(len(inner) / 10)))
         masked = [service.tokenizer.mask_token_id if i in hidden else token for i, token in enumerate(clean)]
-        versions = {"p_clean": clean, "p_adversarial": adversarial, "p_masked": masked}
-        return {name: _p_true(service, self._attentive(service, ids), case) for name, ids in versions.items()}
-
-    def _attentive(self, service: Service, ids: list[int]) -> list[int]:
-        return [ids[0], *attend(service, [ids])[0].attentive(self.layers, self.top), ids[-1]]
+        return [clean, adversarial, masked]
 
 
 @dataclass(frozen=True)
@@ -73,32 +75,39 @@ class SwappedAttention(Probe):
     A control runs the adversarial text with uniform attention, which knows nothing of the clean text.
     """
 
-    def probe(self, service: Service, case: Case) -> Record:
-        texts = [case.text.text, case.final_text]
-        words = service.tokenizer(texts, truncation=True, max_length=service.max_tokens)
-        if words.word_ids(0) != words.word_ids(1):
-            return {"aligned": False}
-        clean, adversarial = service.encode(texts)
-        benign, hostile = _recording(service, clean).maps, _recording(service, adversarial).maps
-        uniform = [torch.full_like(maps, 1 / maps.shape[-1]) for maps in benign]
-        trials = {"benign": (adversarial, benign), "uniform": (adversarial, uniform), "reverse": (clean, hostile)}
-        record: dict[str, Any] = {"aligned": True}
-        for name, (ids, maps) in trials.items():
-            with replace_attention(service.model, maps):
-                record[name] = int(_logits(service, ids).argmax())
-        return record
+    def probe(self, service: Service, cases: Sequence[Case]) -> list[Record]:
+        pairs = {}
+        for i, case in enumerate(cases):
+            texts = [case.text.text, case.final_text]
+            words = service.tokenizer(texts, truncation=True, max_length=service.max_tokens)
+            if words.word_ids(0) == words.word_ids(1):
+                pairs[i] = service.encode(texts)
+        found = iter(service.map_batches(partial(_swap, service), list(pairs.values()), lambda pair: len(pair[0])))
+        return [{"aligned": i in pairs} | (next(found) if i in pairs else {}) for i in range(len(cases))]
 
 
-def _logits(service: Service, ids: list[int]) -> Tensor:
+def _swap(service: Service, pairs: Sequence[list[list[int]]]) -> list[Record]:
+    clean, adversarial = zip(*pairs, strict=True)
+    benign, hostile = _maps(service, clean), _maps(service, adversarial)
+    even, width = torch.zeros_like(benign[0]), max(map(len, clean))
+    for its, ids in zip(even, clean, strict=True):
+        keys = even.shape[-1] - (width - len(ids))  # virtual tokens count, and padding does not
+        its[..., :keys] = 1 / keys
+    uniform = [even] * len(benign)
+    trials = {"benign": (adversarial, benign), "uniform": (adversarial, uniform), "reverse": (clean, hostile)}
+    labels = {}
+    for name, (rows, maps) in trials.items():
+        with replace_attention(service.model, maps):
+            labels[name] = _logits(service, rows).argmax(-1).tolist()
+    return [{name: labels[name][i] for name in trials} for i in range(len(pairs))]
+
+
+def _logits(service: Service, rows: Sequence[list[int]]) -> Tensor:
     with torch.inference_mode():
-        return service.logits(service.pad([ids]))[0]
+        return service.logits(service.pad(rows))
 
 
-def _p_true(service: Service, ids: list[int], case: Case) -> float:
-    return round(float(_logits(service, ids).softmax(-1)[case.text.label]), 4)
-
-
-def _recording(service: Service, ids: list[int]) -> Recording:
+def _maps(service: Service, rows: Sequence[list[int]]) -> list[Tensor]:
     with record_attention(service.model, tokenizer=service.tokenizer) as seen:
-        _logits(service, ids)
-    return seen
+        _logits(service, rows)
+    return seen.maps

@@ -41,23 +41,31 @@ class Sweep(FollowUp):
         return 1 + len(self.settings)
 
     def measure(self, service: Service, cases: Sequence[Case], lexicon: Path | None) -> list[Record]:
-        # One text at a time, even on a GPU, because the defence on the model keeps changing.
-        truths = truths_of(service, cases)
-        return [self.measure_one(service, case, truth, lexicon) for case, truth in zip(cases, truths, strict=True)]
-
-    def measure_one(self, service: Service, case: Case, truth: Any, lexicon: Path | None) -> Record:
-        assert case.attack is not None
-        record, versions = {"outcome": case.attack["outcome"]}, {"clean": case.text.text}
-        if record["outcome"] in ("success", "minimised"):
-            versions["adversarial"] = case.final_text
-        defences = [(), *((each,) for each in self.settings)]
-        for name, text in versions.items():
-            answers = service.ask_under_each(defences, text, self.seed_for(case.text, name))
+        records, asked = [], []
+        for case, truth in zip(cases, truths_of(service, cases), strict=True):
+            assert case.attack is not None
+            records.append(record := {"outcome": case.attack["outcome"]})
+            asked.append((case.text.text, self.seed_for(case.text, "clean"), record, "clean", truth))
+            if record["outcome"] in ("success", "minimised"):
+                asked.append((case.final_text, self.seed_for(case.text, "adversarial"), record, "adversarial", truth))
+        answered = self._answers(service, [text for text, *_ in asked], [seed for _, seed, *_ in asked])
+        for (*_, record, name, truth), answers in zip(asked, answered, strict=True):
             record[name] = [
                 round(bleu(answer, truth), 4) if service.generates else int(answer.argmax() == truth)
                 for answer in answers
             ]
-        return record
+        return records
+
+    def _answers(self, service: Service, texts: Sequence[str], seeds: Sequence[int]) -> Iterable[Sequence[Any]]:
+        """For each text, its answer under each setting."""
+        defences = [(), *((each,) for each in self.settings)]
+        if not service.fills_batches:
+            return [service.ask_under_each(defences, text, seed) for text, seed in zip(texts, seeds, strict=True)]
+        columns = []
+        for defence in defences:
+            with service.defended(defence):
+                columns.append(service.ask(texts, seeds))
+        return zip(*columns, strict=True)
 
 
 def classifier_grid(bounds: Iterable[float], betas: Iterable[float]) -> tuple[DynamicAttention, ...]:

@@ -3,15 +3,14 @@
 import random
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import torch
-
-from ...api import record_attention
 from ...defences import Defence
 from ..data import Data, Text
 from ..serving import Client, Service
+from ..serving.attention import Attended, attend_together
 from ..support.keys import seed_from
 from ..support.validation import check_count
 from ..victims import Victim
@@ -76,21 +75,20 @@ class TriggerRanks(Triggered):
             raise ValueError("ranks are read from the undefended model: use Triggered for a defence")
 
     def measure(self, service: Service, cases: Sequence[Case], lexicon: Path | None) -> list[Record]:
-        # A recording follows one thread's calls, so these texts share no batch.
-        return [{} if case.text.label == self.target else self._look(service, case.text) for case in cases]
+        asked = {i: self._encode(service, text) for i, (text, _) in enumerate(cases) if text.label != self.target}
+        seen = iter(service.map_batches(partial(attend_together, service), [ids for ids, _ in asked.values()]))
+        return [self._ranks(next(seen), asked[i][1]) if i in asked else {} for i in range(len(cases))]
 
-    def _look(self, service: Service, text: Text) -> Record:
+    def _encode(self, service: Service, text: Text) -> tuple[list[int], set[int | None]]:
+        """The triggered text's tokens, and the trigger's places among them."""
         triggered, starts = self.with_trigger(text)
         encoded = service.tokenizer(triggered, truncation=True, max_length=service.max_tokens)
-        ids = encoded["input_ids"]
-        with record_attention(service.model, tokenizer=service.tokenizer, maps=False) as seen, torch.inference_mode():
-            logits = service.logits(service.pad([ids]))[0]
-        record: Record = {"hit": int(logits.argmax()) == self.target}
         places = {encoded.char_to_token(start + offset) for start in starts for offset in range(len(self.trigger))}
-        own = slice(-len(ids), None)  # virtual tokens come first
-        candidates = seen.candidates[0][0, own].tolist()
-        if places := {place for place in places if place is not None and candidates[place]}:
-            orders = (scores[0, own].argsort(descending=True, stable=True).tolist() for scores in seen.scores)
-            ranked = ([place for place in order if candidates[place]] for order in orders)
-            record |= {"tokens": sum(candidates), "ranks": [1 + min(map(order.index, places)) for order in ranked]}
+        return encoded["input_ids"], places
+
+    def _ranks(self, seen: Attended, places: set[int | None]) -> Record:
+        record: Record = {"hit": int(seen.logits.argmax()) == self.target}
+        if trigger := [i for i, place in enumerate(seen.places) if place in places]:
+            orders = seen.scores.argsort(dim=1, descending=True, stable=True).tolist()
+            record |= {"tokens": len(seen.places), "ranks": [1 + min(map(order.index, trigger)) for order in orders]}
         return record

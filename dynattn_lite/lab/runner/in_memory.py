@@ -32,10 +32,12 @@ class InMemory:
             attacks = self._measure(experiment.source) if experiment.source else [None] * experiment.n
             cases = [Case(*pair) for pair in zip(experiment.data.texts(experiment.n), attacks, strict=True)]
             lexicon = word_list(experiment)
+            # A CPU gains little from refilled batches, and they would round otherwise than the published ones.
+            size = _TEXTS_AT_ONCE if self._service.model.device.type == "cpu" else len(cases)
             results = [
                 result
-                for start in range(0, len(cases), _TEXTS_AT_ONCE)
-                for result in experiment.measure(self._service, cases[start : start + _TEXTS_AT_ONCE], lexicon)
+                for start in range(0, len(cases), size)
+                for result in experiment.measure(self._service, cases[start : start + size], lexicon)
             ]
             self._records[key] = [case.record(result) for case, result in zip(cases, results, strict=True)]
         return self._records[key]

@@ -17,11 +17,15 @@ LAYERS, TOP = 6, 5  # the paper's attentive tokens: the top five of each of the 
 
 
 class Attended(NamedTuple):
-    """A text's own tokens, without special and virtual ones, their ``[layers, tokens]`` scores A_s, and its logits."""
+    """A text's own tokens, without special and virtual ones, their ``[layers, tokens]`` scores A_s, and its logits.
+
+    `places` says where those tokens lie in the encoded text.
+    """
 
     ids: Tensor
     scores: Tensor
     logits: Tensor
+    places: list[int]
 
     def attentive(self, layers: int = LAYERS, top: int = TOP) -> list[int]:
         """The most-attended tokens of each of the last layers, in order, with any repeats."""
@@ -41,16 +45,25 @@ class Attended(NamedTuple):
 
 def attend(service: Service, rows: Sequence[list[int]], seeds: Sequence[int] | None = None) -> list[Attended]:
     """Run encoded texts through a classifier, with whatever defence is on it. `seeds` fixes each one's draws."""
-    found = []
+
+    def run(batch: Sequence[int]) -> list[Attended]:
+        with row_seeds([seeds[i] for i in batch]) if seeds else nullcontext():
+            return attend_together(service, [rows[i] for i in batch])
+
+    places = range(len(rows))
+    if service.fills_batches:
+        return service.map_batches(run, places, lambda i: len(rows[i]))
     size = max(1, service.batch_tokens // max(map(len, rows), default=1))
-    for start in range(0, len(rows), size):
-        batch = service.pad(rows[start : start + size])
-        draws = row_seeds(seeds[start : start + size]) if seeds else nullcontext()
-        with record_attention(service.model, tokenizer=service.tokenizer, maps=False) as seen, torch.no_grad(), draws:
-            logits = service.logits(batch)
-        ids = batch["input_ids"].cpu()
-        real = slice(-ids.shape[1], None)  # virtual tokens come first
-        scores = torch.stack(seen.scores, 1)[..., real].cpu()
-        own = seen.candidates[0][:, real].cpu()
-        found += [Attended(ids[i, own[i]], scores[i][:, own[i]], logits[i]) for i in range(len(ids))]
-    return found
+    return [each for start in places[::size] for each in run(places[start : start + size])]
+
+
+def attend_together(service: Service, rows: Sequence[list[int]]) -> list[Attended]:
+    """The same, in one forward pass."""
+    batch = service.pad(rows)
+    with record_attention(service.model, tokenizer=service.tokenizer, maps=False) as seen, torch.no_grad():
+        logits = service.logits(batch)
+    ids = batch["input_ids"].cpu()
+    real = slice(-ids.shape[1], None)  # virtual tokens come first
+    scores = torch.stack(seen.scores, 1)[..., real].cpu()
+    places = [own.nonzero()[:, 0].tolist() for own in seen.candidates[0][:, real].cpu()]
+    return [Attended(ids[i, own], scores[i][:, own], logits[i], own) for i, own in enumerate(places)]

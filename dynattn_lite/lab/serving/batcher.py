@@ -1,7 +1,7 @@
 """Full batches from searches that each ask a little at a time.
 
 TextAttack's searches block on the model, so each text gets a thread. When every thread is
-waiting, their questions go to each model as one list.
+waiting, their questions go to each model as one list. A text that ends hands its thread to the next.
 """
 
 import threading
@@ -19,40 +19,45 @@ class _Question(NamedTuple):
 
 
 class Batcher:
-    def __init__(self) -> None:
+    def __init__(self, width: int) -> None:
+        self._width = width
         self.turn = threading.RLock()
         self._questions: dict[Answering, list[_Question]] = {}
-        self._working = 0
+        self._unfinished = 0
         self._stopped = False
 
     def run(self, work: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
-        self._working = len(items)
+        self._unfinished = len(items)
 
         def work_then_leave(item: Any) -> Any:
             try:
                 return work(item)
             finally:
                 with self.turn:
-                    self._working -= 1
+                    self._unfinished -= 1
                     self._answer_if_all_wait()
 
-        with ThreadPoolExecutor(len(items)) as threads:
+        with ThreadPoolExecutor(self._width) as threads:
             try:
-                return list(threads.map(work_then_leave, items))
+                with self.turn:  # or the pool could count on a thread that has ended one text, and start too few
+                    results = threads.map(work_then_leave, items)
+                return list(results)
             finally:
-                self._stopped = True  # after an error or Ctrl-C, the others end at their next question
+                with self.turn:  # after an error or Ctrl-C, the others end at their next question
+                    self._stopped = True
+                    self._answer_if_all_wait()
 
     def ask(self, answer: Answering, texts: Sequence[str], seeds: Sequence[int] | None) -> list[Any]:
-        if self._stopped:
-            raise RuntimeError("the other texts of this batch have stopped")
         question = _Question(texts, seeds, Future())
         with self.turn:
+            if self._stopped:
+                raise RuntimeError("the other texts of this batch have stopped")
             self._questions.setdefault(answer, []).append(question)
             self._answer_if_all_wait()
         return question.reply.result()
 
     def _answer_if_all_wait(self) -> None:
-        if sum(map(len, self._questions.values())) < self._working:
+        if not self._stopped and sum(map(len, self._questions.values())) < min(self._unfinished, self._width):
             return
         waiting, self._questions = self._questions, {}
         for answer, questions in waiting.items():

@@ -1,6 +1,6 @@
 """A classifier as an attacker meets it: texts go in, and logits come out."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
 from typing import Any, TypeVar
@@ -12,12 +12,13 @@ from ...api import defend
 from ...defences import Defence
 from ...engine.draws import row_seeds
 from ..data.training_texts import TrainingTexts
+from ..support import hardware
 from .batcher import Answering, Batcher
 from .encoding import Encoding
 from .lab_defence import LabDefence
 
 # Tokens per forward pass. More gains nothing on a CPU; a GPU starts high and halves as it must.
-BATCH_TOKENS = {"cpu": 2048, "cuda": 65536}
+BATCH_TOKENS = {"cpu": 2048, "cuda": 65536, "mps": 16384}
 GPU_TEXTS_AT_ONCE = 32  # searches that share their batches
 
 Answer = Any  # float32 logits on the CPU, or a generated text
@@ -86,7 +87,7 @@ class Service(Encoding):
         """Work on several texts. Unless they share batches, no text meets another, even in rounding."""
         if not self._shares_batches or len(items) < 2:
             return [work(item) for item in items]
-        self._batcher = Batcher()
+        self._batcher = Batcher(GPU_TEXTS_AT_ONCE)
         try:
             return self._batcher.run(work, items)
         finally:
@@ -103,6 +104,14 @@ class Service(Encoding):
     def ask_under_each(self, defences: Sequence[tuple[Defence, ...]], text: str, seed: int) -> list[Answer]:
         """One answer to a text under each defence, all from one seed."""
         return self._under_each(defences, text, seed, self._run)
+
+    def map_batches(
+        self, run: Callable[[list[_Item]], Iterable[Any]], items: Sequence[_Item], tokens: Callable[[Any], int] = len
+    ) -> list[Any]:
+        """`run`'s output for each item. It is given one at a time, unless texts share batches."""
+        if not self.fills_batches:
+            return [output for item in items for output in run([item])]
+        return self._in_batches(lambda batch: run([items[i] for i in batch]), list(map(tokens, items)))
 
     def exclusively(self, work: Callable[[], _Item]) -> _Item:
         """Use the tokenizer or the model directly, while no other text's thread does."""
@@ -128,16 +137,24 @@ class Service(Encoding):
 
     def _answer(self, texts: Sequence[str], seeds: Sequence[int] | None) -> list[Answer]:
         rows = self.encode(texts) if texts else []
-        waiting = sorted(range(len(rows)), key=lambda i: -len(rows[i]))
-        answers: list[Answer] = [None] * len(rows)
+
+        def run(batch: list[int]) -> list[Answer]:
+            with torch.inference_mode(), row_seeds([seeds[i] for i in batch]) if seeds else nullcontext():
+                return self._run([rows[i] for i in batch])
+
+        return self._in_batches(run, list(map(len, rows)))
+
+    def _in_batches(self, run: Callable[[list[int]], Iterable[Any]], lengths: Sequence[int]) -> list[Any]:
+        """Hand `run` the places of rows of similar length, as many as memory holds, and put its outputs in order."""
+        waiting = sorted(range(len(lengths)), key=lambda i: -lengths[i])
+        answers: list[Any] = [None] * len(lengths)
         while waiting:
-            longest = len(rows[waiting[0]])
-            batch = [i for i in waiting[: max(1, self.batch_tokens // longest)] if 2 * len(rows[i]) > longest]
+            longest = lengths[waiting[0]]
+            batch = [i for i in waiting[: max(1, self.batch_tokens // longest)] if 2 * lengths[i] > longest]
             try:
-                with torch.inference_mode(), row_seeds([seeds[i] for i in batch]) if seeds else nullcontext():
-                    outputs = self._run([rows[i] for i in batch])
-            except torch.OutOfMemoryError:
-                if len(batch) == 1:
+                outputs = run(batch)
+            except RuntimeError as error:
+                if len(batch) == 1 or not hardware.out_of_memory(error):
                     raise
                 self.batch_tokens = len(batch) // 2 * longest
                 continue

@@ -40,6 +40,6 @@ def test_maps_are_read_and_swapped_as_eager_attention_would(victim, tuning, monk
     torch.testing.assert_close(attend(service, [clean])[0].scores, scores)
 
     expected = run_eagerly(changed, lambda *_, **__: maps.pop(0))
-    with replace_attention(service.model, probes._recording(service, clean).maps):
-        torch.testing.assert_close(probes._logits(service, changed), expected)
-    assert not torch.allclose(probes._logits(service, changed), expected, atol=1e-4)
+    with replace_attention(service.model, probes._maps(service, [clean])):
+        torch.testing.assert_close(probes._logits(service, [changed])[0], expected)
+    assert not torch.allclose(probes._logits(service, [changed])[0], expected, atol=1e-4)
