@@ -1,5 +1,7 @@
 """The entry point: experiments in, tables of records out."""
 
+import math
+import sys
 import weakref
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -13,9 +15,10 @@ from ..attacks.stock import check_stock
 from ..data import Data, DataError
 from ..experiments.base import Case, Experiment
 from ..experiments.queries import Attack, word_list
+from ..serving.models import read_config
 from ..serving.service import GPU_TEXTS_AT_ONCE
 from ..support import hardware, paths
-from ..support.keys import current, digest, parts
+from ..support.keys import current, digest, files_in, parts
 from ..support.validation import check_count, check_name
 from ..victims import Victim
 from ..victims.store import weights
@@ -26,6 +29,7 @@ from .records import Log, Writer, file_for, read_logs
 from .worker import Files, Task
 
 GENERATED_TEXTS_PER_TASK = 8  # for every experiment, so that a text is always decoded with the same others
+GPU_TEXTS_PER_TASK = 4 * GPU_TEXTS_AT_ONCE  # more would keep batches full for longer, but reach the disk later
 _PROGRESS = "{percentage:3.0f}% |{bar:20}| {remaining} left  {desc}"
 _Key = TypeVar("_Key", bound=Hashable)
 
@@ -35,11 +39,12 @@ class Lab:
 
     Args:
         out: New records go under this folder.
-        jobs: How many local processes to use; 0 chooses from the hardware. With more than one, a
-            script needs ``if __name__ == "__main__":``.
+        jobs: How many local processes to use; 0 chooses from the hardware and, on a GPU, the model's size.
+            With more than one, a script needs ``if __name__ == "__main__":``.
         scheduler: The address of a Dask scheduler to use instead.
         fresh: Ignore the book's published records. Those under `out` still count, so a fresh run resumes.
-        precision: ``float32``, ``bfloat16``, ``float16``, or ``auto`` to choose from the hardware.
+        precision: ``float32``, ``bfloat16``, ``float16``, or ``auto`` to choose from the hardware. Where float16
+            overflows, ``auto`` goes back to float32, and ``float16`` raises.
         foreseen: Victims whose work needs no estimate of its time, because you have given one.
     """
 
@@ -60,6 +65,8 @@ class Lab:
         self._folders = [self.out / "records", *([] if fresh else [paths.bundled("data", "results")])]
         self.foreseen = set(foreseen)
         self._pool: Pool | None = None
+        self._chooses_jobs = not jobs and not scheduler
+        self._overflowed: set[Victim] = set()
 
     @overload
     def run(self, experiments: Experiment) -> pd.DataFrame: ...
@@ -121,12 +128,27 @@ class Lab:
     def _compute(self, families: Sequence[Sequence[Experiment]]) -> dict[str, Log]:
         everything = [experiment for family in families for experiment in family]
         check_resources(everything)
+        if self.precision == "float16" and (risky := _hiding_overflow(everything)):
+            raise ValueError(f"{risky[0]} could overflow unnoticed in float16: use auto, bfloat16 or float32")
         announce([each for each in everything if each.victim not in self.foreseen], self.jobs)
-        logs: dict[str, Log] = {}
-        for family in families:
-            logs |= self._resume(family)
+        return {key: log for family in families for key, log in self._finish(family).items()}
+
+    def _finish(self, family: Sequence[Experiment]) -> dict[str, Log]:
+        logs = self._resume(family)
+        if self._chooses_jobs:
+            largest = max(sum(file.stat().st_size for file in files_in(weights(each.victim))) for each in family)
+            if (jobs := hardware.default_jobs(largest)) != self.jobs:
+                self.close()
+                self.jobs = jobs
+        try:
             for stage in ([e for e in family if not e.source], [e for e in family if e.source]):
                 self._measure(sorted(stage, key=lambda each: digest(each.victim)), logs)
+        except FloatingPointError:
+            if self.precision != "auto" or logs[digest(family[0])].made_by["precision"] != "float16":
+                raise
+            print(f"float16 overflowed, so {family[0].victim.name} is measured in float32.", file=sys.stderr)
+            self._overflowed |= {each.victim for each in family}
+            return self._finish(family)  # all of it, because a table has one precision
         return logs
 
     def _resume(self, family: Sequence[Experiment]) -> dict[str, Log]:
@@ -146,19 +168,21 @@ class Lab:
 
         # Work begun in float32 goes on in it, since any machine can.
         precisions = [self._workers().abilities[0], "float32"] if self.precision == "auto" else [self.precision]
+        if precisions[0] == "float16" and (_hiding_overflow(family) or self._overflowed & {e.victim for e in family}):
+            precisions = ["float32"]
         return max(map(logs_in, precisions), key=lambda logs: sum(len(log.records) for log in logs.values()))
 
     def _measure(self, experiments: Sequence[Experiment], logs: Mapping[str, Log]) -> None:
         writers = {digest(each): Writer(self._folders[0], each, logs[digest(each)]) for each in experiments}
         # Progress is counted in words, because an attack costs a hundred times as much as a prediction.
-        total = 0
+        words = {}
         for each in experiments:
             texts = each.data.texts(each.n)
-            total += sum(words_read(each, texts[index]) for index in logs[digest(each)].missing(each.n))
-        if not total:
+            words[digest(each)] = sum(words_read(each, texts[index]) for index in logs[digest(each)].missing(each.n))
+        if not (total := sum(words.values())):
             return
         models = {digest(each): {"models": lineage.model_versions(each)} for each in experiments}
-        tasks = (task for experiment in experiments for task in self._tasks(experiment, logs))
+        tasks = (task for each in experiments for task in self._tasks(each, logs, words[digest(each)] / total))
         with tqdm(total=total, bar_format=_PROGRESS, mininterval=5, smoothing=0, leave=False) as progress:
             for task, (records, machine) in self._workers().results(tasks):
                 key = digest(task.experiment)
@@ -168,7 +192,8 @@ class Lab:
                 progress.set_description_str(f"{task.experiment.victim.name} {task.experiment.name}", refresh=False)
                 progress.update(sum(words_read(task.experiment, case.text) for case in task.cases.values()))
 
-    def _tasks(self, experiment: Experiment, logs: Mapping[str, Log]) -> Iterator[Task]:
+    def _tasks(self, experiment: Experiment, logs: Mapping[str, Log], share: float) -> Iterator[Task]:
+        """`share` is the experiment's part of the work in hand."""
         log, pool = logs[digest(experiment)], self._workers()
         if not (missing := log.missing(experiment.n)):
             return
@@ -181,9 +206,13 @@ class Lab:
         training = experiment.victim.training_texts() if experiment.reads_training_texts else None
         training = training.held() if training and not pool.same_disk else training
         size = experiment.texts_per_task if experiment.victim.task is None else GENERATED_TEXTS_PER_TASK
-        size = GPU_TEXTS_AT_ONCE if pool.abilities[1] else size
+        if gpu := pool.abilities[1]:  # as large as leaves no worker idle
+            size = min(GPU_TEXTS_PER_TASK, math.ceil(len(missing) / max(1, share * pool.capacity())))
         for start in range(0, len(missing), size):
-            cases = {index: Case(texts[index], attacks.get(index)) for index in missing[start : start + size]}
+            places = missing[start : start + size]
+            if gpu:  # the longest search must not start last
+                places.sort(key=lambda index: -len(texts[index].text))
+            cases = {index: Case(texts[index], attacks.get(index)) for index in places}
             yield Task(experiment, cases, log.made_by["precision"], model, words, pool.same_disk, training)
 
     def _workers(self) -> Pool:
@@ -203,6 +232,11 @@ def check_resources(experiments: Sequence[Experiment]) -> None:
     for experiment in experiments:
         experiment.data.texts(experiment.n)
         word_list(experiment)
+
+
+def _hiding_overflow(experiments: Sequence[Experiment]) -> list[str]:
+    """The encoder-decoder models. T5 overflows in float16, and it and its kin clamp the infinities without a word."""
+    return [model for model in {each.victim.model for each in experiments} if read_config(model).is_encoder_decoder]
 
 
 def _frame(log: Log, n: int) -> pd.DataFrame:

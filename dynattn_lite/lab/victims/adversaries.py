@@ -11,10 +11,9 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from ..attacks import apply_edits
+from ..attacks import Recipe, apply_edits
 from ..data import Text, lexicons
 from ..serving import Client, Service, speed
-from ..serving.service import GPU_TEXTS_AT_ONCE
 from ..support import hardware
 from .hardening import AdversarialTraining, Bottleneck
 
@@ -23,15 +22,27 @@ def adversarial_texts(
     model: Any, tokenizer: Any, texts: Sequence[Text], settings: AdversarialTraining, chooser: random.Random
 ) -> list[Text]:
     """The attack's successes on a random part of the texts, under their true labels."""
+    chosen = chooser.sample(texts, math.ceil(settings.share * len(texts)))
+    try:
+        found = _successes(model, tokenizer, chosen, settings.recipe, chooser, hardware.precision())
+    except FloatingPointError:
+        found = _successes(model, tokenizer, chosen, settings.recipe, chooser, "float32")
+    if not found:
+        name = settings.recipe.name
+        warnings.warn(f"{name} failed on all {len(chosen)} training texts, so this epoch is plain", stacklevel=2)
+    return found
+
+
+def _successes(
+    model: Any, tokenizer: Any, chosen: Sequence[Text], recipe: Recipe, chooser: random.Random, precision: str
+) -> list[Text]:
     from ..attacks.engine.search import search
 
-    recipe = settings.recipe
     lexicon = lexicons.file_of(recipe.lexicon)
     frozen = copy.deepcopy(model).eval().requires_grad_(False)
     speed.skip_unread_tokens(frozen)
-    speed.cast(frozen, hardware.device(), hardware.PRECISIONS[hardware.precision()])
+    speed.cast(frozen, hardware.device(), hardware.PRECISIONS[precision])
     service = Service(frozen, tokenizer)
-    chosen = chooser.sample(texts, math.ceil(settings.share * len(texts)))
     answers = service.ask([text.text for text in chosen])
     right = [text for text, logits in zip(chosen, answers, strict=True) if logits.argmax() == text.label]
     seeded = [(text, chooser.getrandbits(32)) for text in right]
@@ -40,16 +51,12 @@ def adversarial_texts(
         (text, label), seed = case
         assert label is not None
         result = search(recipe, Client(service, seed), text, label, lexicon)
+        progress.update()
         return Text(apply_edits(text, result["edits"]), label) if result["outcome"] == "success" else None
 
-    found: list[Text] = []
-    starts = range(0, len(seeded), GPU_TEXTS_AT_ONCE)
-    with torch.random.fork_rng():  # the first attack of a process loads a model
-        for at in tqdm(starts, desc="attacking training texts", unit="group", mininterval=5, leave=False):
-            found += filter(None, service.for_each(attack, seeded[at : at + GPU_TEXTS_AT_ONCE]))
-    if not found:
-        warnings.warn(f"{recipe.name} failed on all {len(chosen)} training texts, so this epoch is plain", stacklevel=2)
-    return found
+    progress = tqdm(total=len(seeded), desc="attacking training texts", unit="text", mininterval=5, leave=False)
+    with progress, hardware.fork_rng():  # the first attack of a process loads a model
+        return list(filter(None, service.for_each(attack, seeded)))
 
 
 def freelb(loss_of: Callable[[Tensor], Tensor], present: Tensor, width: int, settings: Bottleneck) -> None:

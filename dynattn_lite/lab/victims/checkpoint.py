@@ -28,6 +28,7 @@ class Checkpoint:
         self.step = 0
         self.notes: dict[str, Any] = {}
         self._weights: list[Tensor] = [weight for group in optimizer.param_groups for weight in group["params"]]
+        self._device = self._weights[0].device
         self._due = time.monotonic() + LEAST_SECONDS
 
     def resume(self) -> None:
@@ -42,8 +43,9 @@ class Checkpoint:
             warnings.warn(f"{self.file.name} is damaged ({error}), so training starts again", stacklevel=2)
             return
         torch.set_rng_state(tensors.pop("random cpu"))
-        if (on_gpu := tensors.pop("random cuda", None)) is not None and self._weights[0].is_cuda:
-            torch.cuda.set_rng_state(on_gpu, self._weights[0].device)
+        on_gpu = {kind: tensors.pop(f"random {kind}", None) for kind in ("cuda", "mps")}
+        if (state := on_gpu.get(self._device.type)) is not None:
+            torch.get_device_module(self._device).set_rng_state(state, self._device)
         moments: dict[int, dict[str, Tensor]] = {}
         for name, tensor in tensors.items():
             kind, place = name.split()
@@ -72,8 +74,8 @@ class Checkpoint:
 
     def _tensors(self) -> dict[str, Tensor]:
         tensors = {"random cpu": torch.get_rng_state()}
-        if self._weights[0].is_cuda:
-            tensors["random cuda"] = torch.cuda.get_rng_state(self._weights[0].device)
+        if self._device.type != "cpu":
+            tensors[f"random {self._device.type}"] = torch.get_device_module(self._device).get_rng_state(self._device)
         for place, weight in enumerate(self._weights):
             parts = {"weight": weight, **self.optimizer.state.get(weight, {})}
             tensors |= {f"{kind} {place}": each.detach().contiguous() for kind, each in parts.items()}

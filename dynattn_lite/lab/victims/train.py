@@ -4,10 +4,12 @@ import copy
 import importlib.util
 import math
 import random
+import sys
 from array import array
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -33,6 +35,7 @@ from .spec import Victim
 
 BATCH = 16
 _SORTED_BATCHES = 20  # texts are sorted by length within this many batches, which saves most padding
+_FIRST_SCALE, _STEPS_PER_DOUBLING = 2**16, 2000  # of the loss in float16, as in torch's GradScaler
 _Row = tuple[list[int], int | None]  # a text's tokens, and its label
 
 
@@ -48,7 +51,7 @@ def train(victim: Victim, progress: Path | None = None) -> tuple[Any, Any]:
     if isinstance(victim.hardening, AdversarialTraining) and not importlib.util.find_spec("textattack"):
         raise ModuleNotFoundError("adversarial training needs TextAttack: install this project with its [attack] extra")
     device = hardware.device()
-    with torch.random.fork_rng(), torch.enable_grad(), hardware.ever_new_shapes():
+    with hardware.fork_rng(), torch.enable_grad(), hardware.ever_new_shapes():
         torch.manual_seed(victim.seed)
         model, tokenizer = load_classifier(victim.model, victim.data.classes)
         if victim.backdoor:
@@ -63,7 +66,9 @@ def train(victim: Victim, progress: Path | None = None) -> tuple[Any, Any]:
         _fit(model, tokenizer, texts, victim, progress)
         if isinstance(victim.hardening, Bottleneck):
             bottleneck.fold(model)
-    return model.eval().cpu(), tokenizer
+    model.eval().cpu()
+    torch.cuda.empty_cache()  # for the workers
+    return model, tokenizer
 
 
 def _fit(model: Any, tokenizer: Any, texts: Sequence[Text], victim: Victim, progress: Path | None) -> None:
@@ -82,8 +87,8 @@ def _fit(model: Any, tokenizer: Any, texts: Sequence[Text], victim: Victim, prog
     for lazy in tqdm(batches, f"training {victim.name}", steps, initial=done, unit="batch", mininterval=5, leave=False):
         rows = list(lazy)
         batch = tokenizer.pad({"input_ids": [ids for ids, _ in rows]}, return_tensors="pt").to(model.device)
-        _backward(model, batch, torch.tensor([label for _, label in rows], device=model.device), victim)
-        torch.nn.utils.clip_grad_norm_(weights, 1.0)
+        labels = torch.tensor([label for _, label in rows], device=model.device)
+        _clipped_gradients(partial(_backward, model, batch, labels, victim), weights, checkpoint)
         optimizer.step()
         schedule.step()
         optimizer.zero_grad()
@@ -132,20 +137,44 @@ def _practising(model: Any, tokenizer: Any, texts: Sequence[Text], victim: Victi
     return defend(model, defence, tokenizer=tokenizer, seed=victim.seed)
 
 
-def _backward(model: Any, batch: Any, labels: Tensor, victim: Victim) -> None:
+def _clipped_gradients(backward: Callable[[str, int], None], weights: list[Tensor], checkpoint: Checkpoint) -> None:
+    """In float16 the loss is scaled up, or small gradients would vanish.
+
+    A batch that overflows is done again at half the scale, so none is lost, as it would be with GradScaler.
+    Once no scale is left, training goes on in float32.
+    """
+    precision, notes = hardware.precision(), checkpoint.notes
+    while precision == "float16" and (scale := notes.setdefault("scale", _FIRST_SCALE)):
+        backward(precision, scale)
+        for weight in weights:
+            if weight.grad is not None:
+                weight.grad /= scale
+        if torch.nn.utils.clip_grad_norm_(weights, 1.0).isfinite():
+            notes["scale"] *= 1 if (checkpoint.step + 1) % _STEPS_PER_DOUBLING else 2
+            return
+        checkpoint.optimizer.zero_grad()
+        notes["scale"] //= 2
+        if not notes["scale"]:
+            print("float16 overflowed, so training goes on in float32.", file=sys.stderr)
+    backward("float32" if precision == "float16" else precision, 1)
+    torch.nn.utils.clip_grad_norm_(weights, 1.0)
+
+
+def _backward(model: Any, batch: Any, labels: Tensor, victim: Victim, precision: str, scale: int) -> None:
     def loss_of(**inputs: Tensor) -> Tensor:
-        with torch.autocast(model.device.type, torch.bfloat16, enabled=hardware.precision() == "bfloat16"):
+        half = precision != "float32"
+        with torch.autocast(model.device.type, hardware.PRECISIONS[precision]) if half else nullcontext():
             logits = model(**inputs).logits
         return torch.nn.functional.cross_entropy(logits.float(), labels)
 
     if not isinstance(settings := victim.hardening, Bottleneck):
-        loss_of(**batch).backward()
+        (scale * loss_of(**batch)).backward()
         return
     table, mask = model.get_input_embeddings(), batch["attention_mask"]
 
     def shifted(shift: Tensor) -> Any:
         loss = loss_of(inputs_embeds=table(batch["input_ids"]) + shift, attention_mask=mask)
-        return loss + settings.weight * model.classifier.divergence
+        return scale * (loss + settings.weight * model.classifier.divergence)
 
     freelb(shifted, mask, table.embedding_dim, settings)
 

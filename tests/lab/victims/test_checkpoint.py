@@ -9,7 +9,8 @@ import pytest
 import torch
 
 from dynattn_lite import DynamicAttention
-from dynattn_lite.lab import Data, Recipe, Victim
+from dynattn_lite.lab import Data, Recipe, Victim, load_victim
+from dynattn_lite.lab.support import hardware
 from dynattn_lite.lab.support.keys import fingerprint
 from dynattn_lite.lab.victims import checkpoint, train
 from dynattn_lite.lab.victims.backdoors import POR
@@ -118,3 +119,72 @@ def test_training_outlives_a_save_that_fails(name, short, run, tmp_path):
     with pytest.warns(UserWarning, match="cannot save its progress"):
         trained, _ = run(train.train, short, tmp_path / name)
     assert_same(trained, train.train(short))
+
+
+@pytest.fixture
+def t4(short, monkeypatch):
+    """Trains in float16, from a scale that is too high. Gives the precision and the scale of each try at a batch."""
+    monkeypatch.setattr(hardware, "precision", lambda: "float16")
+    monkeypatch.setattr(train, "_FIRST_SCALE", 2**24)
+    monkeypatch.setattr(train, "_STEPS_PER_DOUBLING", 4)
+    tries, backward = [], train._backward
+    monkeypatch.setattr(train, "_backward", lambda *given: tries.append(given[-2:]) or backward(*given))
+    return tries
+
+
+@pytest.mark.parametrize("kind", ["fine", "bottleneck", "adversarial"])
+def test_float16_resumes_at_its_scale(kind, short, t4, run, tmp_path):
+    victim, file = replace(short, **KINDS[kind]), tmp_path / "progress"
+    unbroken, count = run(train.train, victim)
+    tries = t4.copy()
+    assert count > STEPS and {precision for precision, _ in tries} == {"float16"}
+    t4.clear()
+    run(train.train, victim, file, stop_after=count - 1)
+    resumed, left = run(train.train, victim, file)
+    assert t4[-left:] == tries[-left:] and left <= 2
+    assert_same(resumed, unbroken)
+
+
+@pytest.mark.parametrize("kind", ["fine", "bottleneck"])
+def test_float16_has_the_gradients_of_float32(kind, short, t4, monkeypatch):
+    victim, seen = replace(short, epochs=1, train_texts=train.BATCH, **KINDS[kind]), []
+    clip, backward = torch.nn.utils.clip_grad_norm_, train._backward
+    monkeypatch.setattr(train, "_backward", lambda *given: torch.manual_seed(0) and backward(*given))  # one dropout
+
+    def watch(weights, most):
+        seen.append(torch.cat([weight.grad.flatten() for weight in weights]))
+        return clip(weights, most)
+
+    monkeypatch.setattr(torch.nn.utils, "clip_grad_norm_", watch)
+    train.train(victim)
+    monkeypatch.setattr(hardware, "precision", lambda: "float32")
+    train.train(victim)
+    assert 0 < (seen[-2] - seen[-1]).norm() < 0.02 * seen[-1].norm()
+
+
+def test_a_model_that_overflows_float16_is_trained_and_attacked_in_float32(short, t4, run, tmp_path, capsys):
+    model, tokenizer = load_victim(Victim(short.model))
+    model.bert.encoder.layer[0].intermediate.dense.weight.data *= 1e5
+    model.save_pretrained(tmp_path / "large")
+    tokenizer.save_pretrained(tmp_path / "large")
+    victim, file = replace(short, model=str(tmp_path / "large"), **KINDS["adversarial"]), tmp_path / "progress"
+    run(train.train, victim, file, stop_after=25 + 2)  # every scale, and two steps
+    t4.clear()
+    (trained, _), _ = run(train.train, victim, file)
+    assert t4 == [("float32", 1)] * (STEPS - 2)
+    assert all(weight.isfinite().all() for weight in trained.parameters())
+    assert capsys.readouterr().err.count("goes on in float32") == 1
+
+
+@pytest.mark.parametrize("kind", ["cuda", "mps"])
+def test_a_gpus_random_state_is_saved_and_another_device_passes_it_over(kind, tmp_path, monkeypatch):
+    monkeypatch.setattr(checkpoint, "LEAST_SECONDS", 0)
+    state, restored = torch.arange(4, dtype=torch.uint8), []
+    monkeypatch.setattr(getattr(torch, kind), "get_rng_state", lambda _: state)
+    monkeypatch.setattr(getattr(torch, kind), "set_rng_state", lambda given, _: restored.append(given.tolist()))
+    on_gpu, on_cpu = (checkpoint.Checkpoint(tmp_path / "file", torch.optim.AdamW([torch.ones(1)])) for _ in range(2))
+    on_gpu._device, on_gpu.step = torch.device(kind), 3
+    on_gpu.save_if_due()
+    on_gpu.resume()
+    on_cpu.resume()
+    assert (restored, on_cpu.step) == ([state.tolist()], 3)
