@@ -1,6 +1,6 @@
 """When the texts so far are enough to decide. benchmarks/audit_errors.py simulates how often it errs.
 
-A gain is a change in accuracy under attack, given text by text. The rule must tell no gain from twice `WORTHWHILE`.
+A gain is a change in accuracy under attack, given text by text. At most one audit in 20 claims one that is none.
 """
 
 import math

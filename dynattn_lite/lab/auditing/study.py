@@ -126,7 +126,7 @@ class Audit:
         if isinstance(self.evaluation.recipe, quick.Quick):
             notes.append(quick.untested([row.text for row in test[:n]]))
         if not self.full and stopping.LEAST_TEXTS <= n < stopping.MOST_TEXTS:
-            notes.append(f"With fewer than {stopping.MOST_TEXTS} texts to attack, a gain of 10 points may be missed.")
+            notes.append(f"With {n} texts in place of {stopping.MOST_TEXTS}, a real gain is more easily missed.")
         return notes
 
     @property

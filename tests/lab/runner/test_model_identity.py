@@ -54,7 +54,7 @@ def contents(folder):
 
 def as_saved_here(file, victim):
     """The cached copy of a model notes the version of transformers, so its fingerprint is this machine's."""
-    (then,) = (value for name, value in next(read_lines(file))["made_by"].items() if name.startswith("weights"))
+    (then,) = (value for name, value in read_lines(file)[0]["made_by"].items() if name.startswith("weights"))
     file.write_text(file.read_text().replace(then, fingerprint(store.weights(victim))))
 
 
@@ -175,7 +175,7 @@ def test_records_of_the_last_release_are_kept_unless_their_model_has_changed(mea
 
 def test_weights_that_the_last_release_trained_from_a_folder_are_found(tmp_path):
     victim = Victim("model", Data("sample"), epochs=1, train_texts=16)
-    settings = next(read_lines(next(Path("lab").glob("records/*/replay-*"))))["experiment"]["victim"]
+    settings = read_lines(next(Path("lab").glob("records/*/replay-*")))[0]["experiment"]["victim"]
     key = digest(settings, fingerprint(Path("model")), victim.data.fingerprint())
     (place := tmp_path / "cache/victims" / f"model-sample-fine-{key}").mkdir(parents=True)
     assert store.place_of(victim) == place
