@@ -33,7 +33,7 @@ def main() -> None:
                     {"texts": name, "attack": recipe.name}
                     | dict(zip(found.measure, map(str, found.estimate), strict=True))
                 )
-    show("audit_attack", rows, settings.save)
+    show("audit_attack", [*rows], settings.save)
 
 
 if __name__ == "__main__":

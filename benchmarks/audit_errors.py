@@ -53,7 +53,7 @@ def main() -> None:
         wrong = {"too kind": metrics.share(passes)} if loss else {"too harsh": metrics.share(np.logical_not(passes))}
         row = {"at most": n, "truth": f"a clean loss of {loss:.0%}", "discord": _CLEAN_DISCORD} | wrong
         rows.append(dict.fromkeys(rows[0], "") | {name: str(value) for name, value in row.items()})
-    show("audit_errors", rows, settings.save)
+    show("audit_errors", [*rows], settings.save)
 
 
 if __name__ == "__main__":

@@ -121,10 +121,10 @@ class Findings:
     def spreadsheet(self) -> bytes:
         stream = io.StringIO()
         writer = csv.writer(stream, quoting=csv.QUOTE_NONNUMERIC)
-        columns = slice(None if self.inputs.file.first_texts else -1)
-        writer.writerow(Adversarial._fields[columns])
+        end = None if self.inputs.file.first_texts else -1
+        writer.writerow(Adversarial._fields[:end])
         for row in self.adversarial():
-            writer.writerow([as_text(cell) if isinstance(cell, str) else cell for cell in row[columns]])
+            writer.writerow([as_text(cell) if isinstance(cell, str) else cell for cell in [*row][:end]])
         return stream.getvalue().encode("utf-8-sig", errors="replace")  # Excel needs the mark to read UTF-8
 
 

@@ -133,7 +133,7 @@ class Report(Findings):
 
     def _plot(self) -> bytes:
         with mpl.rc_context(STYLE):
-            figure, picture = Figure(figsize=(8 if self.calibration else 6, 3.4)), io.BytesIO()
+            figure, picture = Figure(figsize=(8 if self.calibration else 7, 3.2)), io.BytesIO()
             self.draw(figure)
             figure.savefig(picture, format="png", dpi=170, metadata={"Software": None})
         return picture.getvalue()

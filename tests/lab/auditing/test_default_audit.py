@@ -11,6 +11,7 @@ import transformers
 from test_audit import Page, write
 
 from dynattn_lite import DynamicAttention, defend, is_defended
+from dynattn_lite.defences.recommended import FOR_CLASSIFIERS
 from dynattn_lite.lab import Audit, Data, audit, load_victim
 from dynattn_lite.lab.auditing import attack, stopping
 from dynattn_lite.lab.cli import main
@@ -47,7 +48,7 @@ def test_it_decides_and_attacks_no_more_texts_than_that_takes(decided):
     assert summary["n"] in stopping.looks(summary["n_at_most"])[:-1]
     attacks = [file.read_text().count('"outcome"') for file in out.glob("records/*/quick-*.jsonl")]
     assert attacks == [summary["n"]] * 2
-    assert (summary["setting"]["beta"], summary["setting"]["m"]) == (0.4, [0.1, 0.2])
+    assert DynamicAttention(**summary["setting"]) == FOR_CLASSIFIERS
     assert summary["defences"]["none"]["asr_m"] == 1
 
 

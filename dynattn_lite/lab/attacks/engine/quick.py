@@ -81,7 +81,8 @@ def _saliency(model: Any, text: Any) -> list[float]:
 
 def _gradient_norms(service: Any, text: str, seed: int) -> list[float]:
     """Of the leading logit's margin, at each token. XLNet lays tokens out its own way, and BART has several tables."""
-    batch, table, seen = service.pad(service.encode([text])), service.model.get_input_embeddings().weight, []
+    batch, table = service.pad(service.encode([text])), service.model.get_input_embeddings().weight
+    seen: list[torch.Tensor] = []
 
     def watch(_module: Any, _inputs: Any, embeddings: torch.Tensor) -> torch.Tensor:
         if seen or embeddings[..., 0].numel() < batch["input_ids"].numel() or embeddings.dim() < 3:
