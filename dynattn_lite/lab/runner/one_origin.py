@@ -56,6 +56,12 @@ class OneOriginLab(Lab):
 
     def _resume(self, family: Sequence[Experiment]) -> dict[str, Log]:
         logs = super()._resume(family)
+        for log in logs.values():  # before any work
+            self._settle(log.made_by.items())
+        return logs
+
+    def _finish(self, family: Sequence[Experiment]) -> dict[str, Log]:
+        logs = super()._finish(family)
         self._keep(family, logs.values())
         return logs
 

@@ -3,13 +3,10 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from ... import saving
-from ...defences import Defence
 from ..data import Data
 from ..data.from_file import FileData
 from ..data.lexicons import LEXICONS
 from ..data.training_texts import TrainingTexts
-from ..serving import adapters
 from ..serving.versions import content_of
 from ..support.keys import Identified
 from ..support.validation import check_count, check_name
@@ -106,11 +103,6 @@ class Victim(Identified):
         if not isinstance(data, FileData) or self.task is not None:
             return data
         return data.read_by(self.data.classes if self.data else labels_of(self.model), self.data)
-
-    def saved_defences(self) -> tuple[Defence, ...]:
-        """What a model that is used as it is was saved with, as far as this machine has its files."""
-        file = None if self.data else adapters.at_hand(self.model, saving.FILE)
-        return saving.stored_defences(file.parent) if file else ()
 
     def training_texts(self) -> TrainingTexts | None:
         """None for a model that is used as published."""

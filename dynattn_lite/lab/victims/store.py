@@ -2,19 +2,30 @@
 
 import glob
 import shutil
+import warnings
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
 
+from ... import saving
 from ..data import lexicons
-from ..serving import models
+from ..serving import adapters, models
 from ..serving.versions import content_of, version_of
 from ..support import hardware, paths
 from ..support.keys import current, describe, digest, fingerprint, revisions
 from .folders import load_saved, save
 from .spec import Victim
 from .train import train
+
+_SAVED_DEFENDED = (
+    "{} was saved with a defence, and the lab applies only those that you name. To measure it, give "
+    "dynattn_lite.stored_defences(model) as a defence; dynattn_lite.load(model) loads it defended"
+)
+
+
+class SavedDefenceWarning(UserWarning):
+    """A model that was saved defended is being used undefended."""
 
 
 def base_fingerprint(victim: Victim) -> str | None:
@@ -41,6 +52,8 @@ def place_of(victim: Victim) -> Path:
 
 def weights(victim: Victim) -> Path:
     """The victim's folder, after downloading or training it if need be."""
+    if not victim.data and adapters.find(victim.model, saving.FILE):
+        warnings.warn(_SAVED_DEFENDED.format(Path(victim.model).name), SavedDefenceWarning, stacklevel=1)
     folder = place_of(victim)
     folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{folder}.lock"):
