@@ -5,6 +5,7 @@ encoder, so neither they nor their tokenizers are timed. The rival has TextAttac
 It is helped by a cache of split words and of tags, without which it is slower still.
 """
 
+import gc
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -89,6 +90,7 @@ def main() -> None:
             ours(recipe, Client(service, 0), *case)
         for each in (words_of, tagging._tag, tagging._weights, split):
             each.cache_clear()
+        gc.freeze()  # or one text would pay for a sweep of every loaded library
         pairs, queries = [], 0
         for case in cases:
             with (

@@ -85,7 +85,10 @@ def test_a_search_sends_what_textattacks_own_text_and_goal_send(name, defence, s
             lab.goal_function.model, target_max_score=0.1, use_cache=False, model_batch_size=999
         )
         checks = lab.pre_transformation_constraints + lab.constraints
-        result = textattack.Attack(goal, checks, lab.transformation, lab.search_method).attack(text, label)
+        swap = lab.transformation
+        if name == "textbugger":
+            swap = textattack.transformations.CompositeTransformation(swap.transformations)
+        result = textattack.Attack(goal, checks, swap, lab.search_method).attack(text, label)
     assert ours.heard == theirs.heard
     assert record["edits"] and apply_edits(text, record["edits"]) == result.perturbed_text()
     assert record["queries"] == result.num_queries

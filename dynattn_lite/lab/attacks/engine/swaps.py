@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from textattack.transformations import WordSwap, WordSwapHomoglyphSwap
+from textattack.transformations import CompositeTransformation, WordSwap, WordSwapHomoglyphSwap
 from textattack.transformations.word_swaps.word_swap_embedding import recover_word_case
 
 from ....defences.words import words_in
@@ -50,6 +50,14 @@ class HomoglyphSwap(WordSwapHomoglyphSwap):
     def __init__(self) -> None:
         with suppress(FileNotFoundError):  # TextAttack's wheel lacks a file that TextBugger never uses
             super().__init__()
+
+
+class AnyOf(CompositeTransformation):
+    """Several word swaps. TextAttack would work out for each of them which words may change."""
+
+    def __call__(self, text: Any, return_indices: bool = False, **options: Any) -> Any:
+        places = self.transformations[0](text, return_indices=True, **options)
+        return list(places) if return_indices else super().__call__(text, indices_to_modify=places)
 
 
 class SeededTypo(WordSwap):

@@ -58,7 +58,7 @@ class Toolkit:
             self.synonyms(5),
         ]
         checks = [RepeatModification(), StopwordModification(lexicons.stopwords()), self.similar_sentence(0.8)]
-        return checks, transformations.CompositeTransformation(bugs), GreedyWordSwapWIR("delete")
+        return checks, swaps.AnyOf(bugs), GreedyWordSwapWIR("delete")
 
     def a2t(self) -> Parts:
         checks = [
