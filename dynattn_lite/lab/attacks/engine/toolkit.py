@@ -91,7 +91,10 @@ class Toolkit:
     def strict_checks(self) -> list[Any]:
         """TextFooler's constraints on the part of speech, and on the meaning of the words around a swap."""
         window = {"window_size": 15, "skip_text_shorter_than_window": True, "compare_against_original": False}
-        return [constraints.SamePartOfSpeech(allow_verb_noun_swap=True), self.similar_sentence(0.840845057, **window)]
+        return [
+            constraints.SamePartOfSpeech(allow_verb_noun_swap=True),
+            self.similar_sentence(0.840845057, "angular", **window),
+        ]
 
     def _near_words(self, cosine: float) -> list[Any]:
         """A list of neighbours needs no such check: it holds only words within its distance."""
