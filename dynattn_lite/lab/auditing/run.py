@@ -14,6 +14,7 @@ from ..runner import Lab
 from ..runner.estimate import duration
 from ..support import hardware
 from ..support.validation import check_count
+from ..victims.store import SavedDefenceWarning
 from . import folder
 from .study import Audit, tell
 
@@ -79,6 +80,7 @@ def audit(
     options |= {"text_column": text_column, "pair_columns": pair_columns, "label_column": label_column}
     options |= {"label_map": label_map, "header": header, "part": part, "encoding": encoding}
     with ExitStack() as stack:
+        stack.enter_context(warnings.catch_warnings(action="ignore", category=SavedDefenceWarning))  # it is audited
         if loaded:  # workers read a model from a folder
             model = _saved(model, tokenizer, Path(stack.enter_context(TemporaryDirectory())))
         study = Audit.of(model, data, full=full or resumes_full, dry_run=dry_run, **options)

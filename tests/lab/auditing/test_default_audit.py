@@ -129,6 +129,7 @@ def test_a_loaded_model_is_audited_as_its_folder_is(victim, model, rows, tmp_pat
         audit(loaded, file)
 
 
+@pytest.mark.filterwarnings("error::dynattn_lite.lab.victims.store.SavedDefenceWarning")
 def test_a_stored_setting_is_audited_in_place_of_the_recommended_one(victim, rows, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     loaded, tokenizer = load_victim(victim)
