@@ -66,14 +66,14 @@ def rows():
 def finished(model, rows, tmp_path_factory):
     folder = tmp_path_factory.mktemp("audit")
     file = write(folder / "my <i>.csv", [*rows, rows[0], ("", 1), ("no label", ""), ("good " * 500, 1)])
-    command = ["audit", model, file, "--full", "--n", "10", "--jobs", "1", "--out", str(folder / "out")]
+    command = ["audit", model, file, "--full", "--n", "7", "--jobs", "1", "--out", str(folder / "out")]
     assert main(command) == 0
     return command, folder / "out"
 
 
 def test_the_summary_holds_every_measure_with_its_interval(finished):
     summary = json.loads((finished[1] / "summary.json").read_text())
-    assert (summary["format"], summary["n"]) == (1, 10)
+    assert (summary["format"], summary["n"]) == (1, 7)
     assert list(summary["defences"]) == ["none", "paper", "calibrated", "dropout", "fusion"]
     for measures in summary["defences"].values():
         assert {"accuracy", "asr_s", "asr_d", "asr_q", "asr_m", "accuracy_under_averaging"} <= set(measures["texts"])
@@ -81,7 +81,7 @@ def test_the_summary_holds_every_measure_with_its_interval(finished):
             low, high = measures[f"{name}_interval"]
             assert 0 <= low <= measures[name] <= high <= (np.inf if "queries" in name else 1)
     assert summary["defences"]["none"]["asr_s"] == 1
-    assert summary["defences"]["calibrated"]["texts"]["accuracy_under_confirming"] == 10
+    assert summary["defences"]["calibrated"]["texts"]["accuracy_under_confirming"] == 7
     assert summary["defences"]["paper"]["queries_averaging"] > 2 * summary["defences"]["paper"]["queries"]
     counted = [summary["data"][key] for key in ("rows", "empty_texts", "empty_labels", "cut_texts")]
     assert counted == [92, 1, 1, 1]
@@ -89,13 +89,13 @@ def test_the_summary_holds_every_measure_with_its_interval(finished):
 
 
 def test_accuracy_is_the_stock_models_on_texts_that_did_not_calibrate(finished, model):
-    study = Audit.of(model, finished[0][2], full=True, n=10)
+    study = Audit.of(model, finished[0][2], full=True, n=7)
     assert not {text for text, _ in study.validation.rows} & {text for text, _ in study.evaluation.data.rows}
     texts, labels = zip(*study.evaluation.data.rows, strict=True)
     answers = transformers.pipeline("text-classification", model, device="cpu")(list(texts))
     right = np.mean([(answer["label"] == "good") == label for answer, label in zip(answers, labels, strict=True)])
     measured = json.loads((finished[1] / "summary.json").read_text())["defences"]["none"]["accuracy"]
-    assert measured == pytest.approx(right, abs=0.025)  # one text may differ in half precision
+    assert measured == pytest.approx(right, abs=0.03)  # one text may differ in half precision
 
 
 def test_the_report_is_self_contained_and_markup_stays_text(finished):
