@@ -34,6 +34,8 @@ class Tally(TorchDispatchMode):
         name, kwargs = func.overloadpacket.__name__, kwargs or {}
         if name == "_local_scalar_dense":  # transformers asks whether the batch is free of padding
             return False
+        if name == "dropout":  # switched off, it returns its input
+            return args[0]
         if name == "scaled_dot_product_attention":
             result = torch.empty_like(args[0])
         else:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import time
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,7 @@ from dynattn_lite.lab.support import hardware
 
 RESULTS = Path(__file__).parents[1] / "data" / "results"
 DEVICES = ["cpu", *(["cuda"] if torch.cuda.is_available() else [])]
+GPU_BATCHES = ((256, 128), (64, 512), (1, 128))  # texts and tokens
 
 
 def options(description: str | None, **counts: int) -> argparse.Namespace:
@@ -35,6 +37,19 @@ def seconds(work: Callable[[], object]) -> float:
     work()
     wait()
     return time.perf_counter() - start
+
+
+@torch.inference_mode()
+def in_turns(
+    work: Callable[[], object], defence: Callable[[], AbstractContextManager[object]], pairs: int
+) -> tuple[list[float], list[float]]:
+    """The times with the defence, and without."""
+    times: dict[bool, list[float]] = {True: [], False: []}
+    for pair in range(pairs + 1):
+        for defended in (pair % 2 == 0, pair % 2 == 1):  # taking turns to go first cancels drift
+            with defence() if defended else nullcontext():
+                times[defended].append(seconds(work))
+    return times[True][1:], times[False][1:]  # the first pair warms up
 
 
 def geometric_mean(over: list[float], under: list[float]) -> Estimate:

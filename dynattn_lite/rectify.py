@@ -1,6 +1,7 @@
 """The paper's equations (section III-C) on tensors: score, bound m, select, scale.
 
-Maps are ``[texts, heads, queries, keys]``. Masks are boolean and True where a position counts.
+Maps are ``[texts, heads, queries, keys]``. Masks are boolean and True where a position counts. A constant can
+be given as a tensor, which a GPU would otherwise make anew in each layer.
 """
 
 from fractions import Fraction
@@ -10,11 +11,11 @@ import torch
 from torch import Tensor
 
 
-def score(maps: Tensor, queries: Tensor) -> Tensor:
+def score(maps: Tensor, queries: Tensor, zero: Tensor | float = 0) -> Tensor:
     """A_s: the attention each key receives from all heads and the given queries, in float32."""
     # Half-precision sums tie most scores, and padding rows may hold NaN.
     global_attention = maps.detach().sum(1, dtype=torch.float32)
-    return torch.where(queries.unsqueeze(2), global_attention, 0).sum(1)
+    return torch.where(queries.unsqueeze(2), global_attention, zero).sum(1)
 
 
 def score_among(logits: Tensor, queries: Tensor, keys: Tensor) -> Tensor:
@@ -49,9 +50,9 @@ def ranks_to_weaken(first: Tensor, m: Tensor, length: int) -> Tensor:
     return (ranks >= first[..., None]) & (ranks < m[..., None])
 
 
-def select(scores: Tensor, candidates: Tensor, ranks: Tensor) -> Tensor:
+def select(scores: Tensor, candidates: Tensor, ranks: Tensor, last: Tensor | float = -torch.inf) -> Tensor:
     """The set T: each key takes the entry of `ranks` at its own rank. Other keys than candidates rank beyond any m."""
-    order = torch.where(candidates, scores, -torch.inf).argsort(dim=-1, descending=True, stable=True)
+    order = torch.where(candidates, scores, last).argsort(dim=-1, descending=True, stable=True)
     return ranks.scatter(1, order, ranks)
 
 

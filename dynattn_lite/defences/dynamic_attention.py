@@ -27,6 +27,7 @@ class _Drawn:
 
     ranks: Tensor  # [layers, texts, keys], True for the ranks to weaken
     ranker: Ranker | None
+    last: Tensor  # the score of a key that is no candidate
     factors: dict[torch.dtype, Tensor] = field(default_factory=dict)  # the same, as beta or 1
 
 
@@ -102,7 +103,8 @@ class DynamicAttention(Defence):
         first, low, high = rectify.rank_bounds(batch.text.sum(1), self.keep, self.m, self.cap)
         m = uniform(send(mix(batch.seeds, np.arange(batch.depth)[:, None]), low.device), low, high)
         ranks = rectify.ranks_to_weaken(first, m, batch.prefix + batch.text.shape[1])
-        return _Drawn(ranks, self.ranker(batch.tokenizer, batch.inputs.get("input_ids"), batch.text, batch.keys))
+        ranker = self.ranker(batch.tokenizer, batch.inputs.get("input_ids"), batch.text, batch.keys)
+        return _Drawn(ranks, ranker, batch.zero - torch.inf)
 
     def score_keys(self, layer: Layer) -> Tensor:
         if self.ranking == "paper":
@@ -123,7 +125,7 @@ class DynamicAttention(Defence):
         if drawn.ranker is None and not layer.recordings:  # the same result in fewer operations
             if layer.dtype not in drawn.factors:
                 drawn.factors[layer.dtype] = rectify.key_factors(drawn.ranks, self.beta, layer.dtype)
-            return rectify.select(scores, candidates, here(drawn.factors[layer.dtype]))
+            return rectify.select(scores, candidates, here(drawn.factors[layer.dtype]), drawn.last.to(layer.device))
         if drawn.ranker is not None:
             scores = drawn.ranker(scores, layer.rows, layer.index)
             candidates = candidates & (scores > -torch.inf)

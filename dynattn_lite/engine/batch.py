@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 from transformers import Cache
 
@@ -34,6 +35,7 @@ class Batch:
 
     def __post_init__(self) -> None:
         self.as_given = self.present  # before `edit_inputs` hides any token
+        self.zero = self.present.new_zeros((), dtype=torch.float32)
         self._seeds: np.ndarray | None = None
 
     @property

@@ -142,7 +142,8 @@ class Pass(TorchFunctionMode):
 
 def _tuned_model(plan: Plan, inputs: dict[str, Any]) -> nn.Module:
     """The peft model that is making this call, which may be newer than the defence."""
-    if inputs.get("input_ids") is None or inputs.get("past_key_values") is not None:  # how virtual tokens arrive
+    # Virtual tokens arrive as embeddings, or in a cache.
+    if inputs.get("input_ids") is None or any(isinstance(each, Cache | tuple) for each in inputs.values()):
         for caller in switching.callers():
             tuned = caller is not plan.model and hasattr(caller, "active_peft_config")
             if tuned and any(virtual_tokens(caller)) and plan.backbone.module in caller.modules():

@@ -116,7 +116,8 @@ class Layer:
         return found
 
     def attention_received(self) -> Tensor:
-        first, *rest = (rectify.score(self.maps(span)[0], part(self.present, ALL, span)) for span in self.spans)
+        zero = self.batch.zero.to(self.device)
+        first, *rest = (rectify.score(self.maps(span)[0], part(self.present, ALL, span), zero) for span in self.spans)
         return sum(rest, first)
 
     @property

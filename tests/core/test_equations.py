@@ -92,6 +92,17 @@ def test_a_map_built_in_pieces_gives_the_same_result(kind, defences, budget, len
         tiny.assert_close(tiny.logits(net, inputs), whole)
 
 
+@pytest.mark.parametrize("defences", tiny.DEFENCES.values(), ids=tiny.DEFENCES)
+@pytest.mark.parametrize("kind", ["bert", "modernbert", "gpt2", "llama"])
+def test_a_gpus_portable_path_gives_the_same_result(kind, defences, monkeypatch):
+    net, inputs, found = tiny.model(kind), tiny.batch(20, 13), []
+    for on_cpu in (True, False):
+        monkeypatch.setattr(sdpa, "on_cpu", lambda _, on_cpu=on_cpu: on_cpu)
+        with defend(net, *defences, tokenizer=tiny.tokenizer(), seed=0):
+            found.append(tiny.logits(net, inputs))
+    tiny.assert_close(*found)
+
+
 def test_a_long_text_never_has_its_whole_map_in_memory(monkeypatch):
     monkeypatch.setattr(sdpa, "CPU_BUDGET", 2**14)
     net, inputs = tiny.model("llama"), tiny.batch(510)

@@ -2,7 +2,10 @@
 
 import copy
 import json
+import re
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from pathlib import Path
 
 import peft
 import pytest
@@ -144,3 +147,19 @@ def test_a_copy_a_pipeline_and_a_trainer_save_it_too(tmp_path):
     arguments = transformers.TrainingArguments(tmp_path / "trainer", use_cpu=True, report_to=[])
     transformers.Trainer(net, arguments).save_model()
     assert [stored_defences(folder) for folder in tmp_path.iterdir()] == [(FOR_CLASSIFIERS,)] * 3
+
+
+@pytest.mark.filterwarnings("ignore:the defence is saved")
+def test_the_books_examples_save_a_model_and_serve_it_from_many_threads(tmp_path):
+    page = (Path(__file__).parents[2] / "book" / "defence.md").read_text(encoding="utf-8")
+    first, named, saving, serving, *_ = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    texts, passes = [tiny.text(30, seed) for seed in range(40)], []
+    given = {"tokenizer": tiny.tokenizer(), "batch": INPUTS, "folder": tmp_path, "texts": texts}
+    for examples in ([named, first], [saving, serving]):
+        exec("\n".join(examples), names := given | {"model": tiny.model()})
+        assert is_defended(names["model"])
+    assert len(names["labels"]) == len(texts)
+    names["model"].register_forward_hook(lambda _m, _i, output: passes.append(tuple(output.logits[0].tolist())))
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(names["classify"], texts[:1] * 12))
+    assert len(set(passes)) > 1
