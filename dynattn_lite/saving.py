@@ -142,7 +142,7 @@ def load_undefended(folder: str | Path, options: dict[str, Any]) -> tuple[nn.Mod
     if not (setting := _read(folder)):
         raise ValueError(f"{folder} has no {FILE}, so it was not saved defended: use from_pretrained, and call defend")
     kind: Any = getattr(transformers, setting["model"], None)
-    if not isinstance(kind, type) or not issubclass(kind, transformers.PreTrainedModel):
+    if transformers.PreTrainedModel not in getattr(kind, "__mro__", ()):
         raise ValueError(
             f"{setting['model']} is not a class of transformers: load the model yourself, "
             "and call defend(model, *stored_defences(folder), tokenizer=tokenizer)"

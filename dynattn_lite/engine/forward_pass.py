@@ -99,7 +99,7 @@ class Pass(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if func is F.scaled_dot_product_attention:
-            attention = Attention(*args, **kwargs, masks=self.masks)
+            attention = Attention(*args, **{**kwargs, "masks": self.masks})
             shape = (*attention.shape[:3], -1)
             if self.batch.present.shape[1] == 1:
                 attention = attention.with_one_query()

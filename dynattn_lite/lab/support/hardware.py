@@ -25,8 +25,8 @@ def precision() -> str:
 
 
 def cpu_has_bfloat16() -> bool:
-    capabilities = getattr(torch.cpu, "get_capabilities", dict)  # an older torch has no public way to tell
-    return bool(capabilities().get("avx512_bf16"))
+    # An older torch has no public way to tell.
+    return hasattr(torch.cpu, "get_capabilities") and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
 @contextmanager
