@@ -5,9 +5,11 @@ through each thread's stack, and leaves a note in the outermost frame of every c
 defence that the call keeps. The note ends with the frame, and a switch never waits for a call.
 """
 
+import gc
 import sys
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from types import CodeType, FrameType, MethodType
 from typing import Any
 
@@ -59,6 +61,19 @@ class Wrapper:
             holder[name] = self.previous
 
 
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """In Python 3.11, a collection can let another thread free the very frame that is being read."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+@_without_collections()
 def note_in_calls(model: nn.Module, notes: Mapping[Any, Any]) -> None:
     """Leave notes in each call of the model that is under way. A call keeps its first note for a key."""
     modules = {id(module) for module in model.modules()}

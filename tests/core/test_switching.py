@@ -1,7 +1,9 @@
 """Switching while calls are under way. `row_seeds` gives each defence one right answer."""
 
+import gc
 import sys
 import threading
+import traceback
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 
@@ -213,3 +215,22 @@ def test_calls_among_many_switches(kind, call):
         sys.setswitchinterval(interval)
     assert all(any(torch.equal(future.result(), each) for each in right) for future in futures)
     assert is_stock(net)
+
+
+def test_no_collection_runs_while_other_threads_frames_are_read():
+    """One there would let another thread run, and could crash Python 3.11."""
+
+    def note(*_):
+        places.update(frame.f_code.co_name for frame, _ in traceback.walk_stack(sys._getframe()))
+
+    net, places, thresholds = tiny.model(), set(), gc.get_threshold()
+    gc.callbacks.append(note)
+    gc.set_threshold(1, 10**6, 10**6)
+    try:
+        switch_on(net).remove()
+    finally:
+        gc.set_threshold(*thresholds)
+        gc.callbacks.remove(note)
+    assert "defend" in places
+    assert "note_in_calls" not in places
+    assert gc.isenabled()
