@@ -73,8 +73,8 @@ def uniform(keys: Tensor, low: Tensor, high: Tensor) -> Tensor:
 def normal(keys: Tensor, width: int) -> Tensor:
     """A row of standard normal numbers per key."""
     bits = mix(keys[:, None], torch.arange(width, device=keys.device)) % 2**23
-    draws: Tensor = torch.special.ndtri((bits + 0.5) / 2**23)
-    return draws
+    draws: Tensor = torch.special.ndtri((bits.to("cpu" if bits.is_mps else bits.device) + 0.5) / 2**23)  # MPS lacks it
+    return draws.to(keys.device)
 
 
 def dropout_factors(keys: Tensor, rate: float, like: Tensor) -> Tensor:

@@ -75,6 +75,13 @@ def _runs_on(device: torch.device) -> bool:
     return nvidia and torch.cuda.get_device_capability(device) >= (8, 0) and find_spec("triton") is not None
 
 
+def _is_plain(x: Tensor) -> bool:
+    try:
+        return type(x) is Tensor and x.data_ptr() != 0
+    except RuntimeError:  # torch.func's tensors have no memory of their own
+        return False
+
+
 def _applies(
     query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, is_causal: bool,
     present: Tensor, candidates: Tensor, ranks: Tensor, dropout: tuple[Tensor, float] | None,
@@ -85,7 +92,7 @@ def _applies(
     # Autograd, tracing, torch.func and tensor subclasses cannot see inside a kernel.
     if torch.is_grad_enabled() and any(x.requires_grad for x in inputs):
         return False
-    if torch.jit.is_tracing() or torch._C._are_functorch_transforms_active() or type(query) is not Tensor:
+    if torch.jit.is_tracing() or not all(map(_is_plain, inputs)):
         return False
     # A kernel checks no bounds, so every shape must be the one that it expects.
     texts, heads, queries, width = query.shape
