@@ -120,7 +120,7 @@ def _add_audit(audit: argparse.ArgumentParser) -> None:
 
 
 def _add_jobs(command: Any) -> None:
-    about = "local processes (default: one per core, up to 4)"
+    about = "local processes (default: one per core; up to 4 on a CPU)"
     command.add_argument("--jobs", type=_count, default=0, metavar="N", help=about)
 
 

@@ -20,7 +20,7 @@ COLOURS = {
     "tuned": "#56B4E9",
     "the paper's setting": "#0072B2",
     "calibrated": "#56B4E9",
-    "gentler": "#56B4E9",
+    "default": "#56B4E9",
     "dropout": "#E69F00",
     "fusion": "#009E73",
     "ProTransformer": "#CC79A7",

@@ -10,7 +10,19 @@ import transformers
 from test_audit import Page
 
 from dynattn_lite import DynamicAttention
-from dynattn_lite.lab import Attack, Data, Predict, Replay, Victim, apply_edits, audit, compare, one_output, serve
+from dynattn_lite.lab import (
+    Attack,
+    Data,
+    Predict,
+    Replay,
+    TextAttackWrapper,
+    Victim,
+    apply_edits,
+    audit,
+    compare,
+    one_output,
+    serve,
+)
 from dynattn_lite.lab.auditing.attack import Quick
 from dynattn_lite.lab.experiments import Noisy, PredictByRules
 
@@ -139,3 +151,4 @@ def test_xlnet_answers_a_padded_batch_as_it_answers_each_text(saved, texts):
     )
     answers = serve(model, tokenizer).ask(texts)
     assert torch.allclose(torch.stack(answers), torch.stack(list(map(logits, texts))), atol=1e-3)
+    assert len(TextAttackWrapper(model, tokenizer).get_grad(texts[0])["gradient"]) == len(tokenizer(texts[0]).input_ids)

@@ -1,15 +1,12 @@
 """The audit's attack. One gradient ranks all the words, so a long text takes no more queries than a short one."""
 
 from bisect import bisect_right
-from contextlib import ExitStack
 from typing import Any
 
-import torch
 from textattack import transformations
 from textattack.constraints.pre_transformation import RepeatModification, StopwordModification
 from textattack.search_methods import GreedyWordSwapWIR
 
-from ....engine.draws import row_seeds
 from ...data import lexicons
 from ..recipe import Parts
 from .swaps import SeededTypo
@@ -70,30 +67,11 @@ def _saliency(model: Any, text: Any) -> list[float]:
     texts = [each for each in (getattr(service, "first", None), text.text) if each is not None]
     options = {"truncation": True, "max_length": service.max_tokens, "return_offsets_mapping": True}
     tokens = service.exclusively(lambda: model.tokenizer(*texts, **options))
-    norms = service.exclusively(lambda: _gradient_norms(service, text.text, model._client.seed))
+    _, gradient = model.gradient(text.text, lambda logits: logits.max() - logits.mean())
+    norms = gradient.abs().sum(1).tolist()
     found = [0.0] * len(starts)
     for (_, end), part, norm in zip(tokens["offset_mapping"], tokens.sequence_ids(), norms, strict=False):
         index = bisect_right(starts, end - 1) - 1
         if part == len(texts) - 1 and index >= 0 and end <= starts[index] + len(text.words[index]):
             found[index] = max(found[index], norm)
     return found
-
-
-def _gradient_norms(service: Any, text: str, seed: int) -> list[float]:
-    """Of the leading logit's margin, at each token. XLNet lays tokens out its own way, and BART has several tables."""
-    batch, table = service.pad(service.encode([text])), service.model.get_input_embeddings().weight
-    seen: list[torch.Tensor] = []
-
-    def watch(_module: Any, _inputs: Any, embeddings: torch.Tensor) -> torch.Tensor:
-        if seen or embeddings[..., 0].numel() < batch["input_ids"].numel() or embeddings.dim() < 3:
-            return embeddings
-        seen.append(embeddings.detach().requires_grad_())
-        return seen[0].clone()
-
-    with ExitStack() as hooks, torch.enable_grad(), row_seeds([seed]):
-        for module in service.model.modules():
-            if isinstance(module, torch.nn.Embedding) and module.weight is table:
-                hooks.enter_context(module.register_forward_hook(watch))
-        logits = service.model(**batch).logits.float()
-        (gradient,) = torch.autograd.grad(logits.max() - logits.mean(), seen)
-    return list(gradient.flatten(0, -2).float().abs().sum(1).tolist())

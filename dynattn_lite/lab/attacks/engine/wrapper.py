@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import reprlib
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from typing import Any
 
 import torch
 from textattack.models.wrappers import ModelWrapper
+from torch import Tensor
+from torch.nn.functional import cross_entropy
 
 from ....engine.draws import row_seeds
 from ...serving import Client, serve
@@ -62,27 +64,34 @@ class TextAttackWrapper(ModelWrapper):
 
     def get_grad(self, text_input: Input) -> dict[str, Any]:
         """The loss's gradient at each token's embedding, for the label that the model predicts."""
+        ids, gradient = self.gradient(text_input, lambda logits: cross_entropy(logits, logits.argmax(-1)))
+        return {"ids": ids, "gradient": gradient.cpu().numpy()}
+
+    def gradient(self, text: Input, of: Callable[[Tensor], Tensor]) -> tuple[Tensor, Tensor]:
+        """A text's ids, and the gradient at each token's embedding of a function of its logits."""
         if self._service.generates:
             raise ValueError("attacks that follow gradients, such as A2T, need a classifier")
-        return self._service.exclusively(lambda: self._gradient(text_input))
+        return self._service.exclusively(lambda: self._gradient(text, of))
 
-    def _gradient(self, text: Input) -> dict[str, Any]:
+    def _gradient(self, text: Input, of: Callable[[Tensor], Tensor]) -> tuple[Tensor, Tensor]:
         batch = self._service.pad(self._service.encode(_checked([text])))
-        nudges = []
+        table, seen = self.model.get_input_embeddings().weight, list[Tensor]()
 
-        def nudge(_module: Any, _inputs: Any, embeddings: torch.Tensor) -> torch.Tensor:
-            if embeddings.shape[:-1] != batch["input_ids"].shape:  # the defence looks up special tokens
+        def watch(_module: Any, _inputs: Any, embeddings: Tensor) -> Tensor:
+            # XLNet lays tokens out its own way, and the defence looks up special tokens.
+            if seen or embeddings.dim() < 3 or embeddings[..., 0].numel() < batch["input_ids"].numel():
                 return embeddings
-            nudges.append(torch.zeros_like(embeddings, requires_grad=True))
-            return embeddings + nudges[-1]
+            seen.append(embeddings.detach().requires_grad_())
+            return seen[0].clone()
 
         # A gradient is no query, so it has draws of its own.
         draws = row_seeds([self._client.seed]) if self._client else nullcontext()
-        with self.model.get_input_embeddings().register_forward_hook(nudge), torch.enable_grad(), draws:
-            logits = self.model(**batch).logits.float()
-            loss = torch.nn.functional.cross_entropy(logits, logits.argmax(-1))
-        (gradient,) = torch.autograd.grad(loss, nudges[0])
-        return {"ids": batch["input_ids"], "gradient": gradient[0].float().cpu().numpy()}
+        with ExitStack() as hooks, torch.enable_grad(), draws:
+            for module in self.model.modules():  # BART has several views of one table
+                if isinstance(module, torch.nn.Embedding) and module.weight is table:
+                    hooks.enter_context(module.register_forward_hook(watch))
+            (gradient,) = torch.autograd.grad(of(self.model(**batch).logits.float()), seen)
+        return batch["input_ids"], gradient.flatten(0, -2).float()
 
     def _tokenize(self, inputs: Sequence[Input]) -> list[list[str]]:
         rows = self._service.exclusively(lambda: self._service.encode(_checked(inputs)))
