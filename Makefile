@@ -8,7 +8,7 @@ CHAPTERS := $(sort $(wildcard notebooks/[0-9]*.ipynb))
 LIVE := $(firstword $(CHAPTERS))
 INSTALL := $(if $(UV),$(BIN)/uv pip install --python $(BIN)/python,$(BIN)/pip install $(PIP_OPTIONS)) --quiet
 # Ranges of chapters that `make --jobs` can run side by side. The first makes records that the others reuse.
-SMOKE_PARTS := $(addprefix smoke-,1-9 16-99 10-11 12-15)
+SMOKE_PARTS := $(addprefix smoke-,1-9 18-99 10-13 14-17)
 
 .PHONY: setup book live-chapters recorded-chapters site browser-tests test lint unit-tests newest-transformers
 .PHONY: style types smoke smoke-site empty-smoke $(SMOKE_PARTS)

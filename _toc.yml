@@ -2,40 +2,45 @@ format: jb-book
 root: book/index
 parts:
   - caption: Start
+    numbered: 1
     chapters:
       - file: notebooks/01_quick_start
-      - file: book/scorecard
+      - file: notebooks/02_how_attacks_work
       - file: notebooks/03_data_and_victims
-      - file: notebooks/04_how_attacks_work
-  - caption: Intuition
+  - caption: Intuition and method
+    numbered: 1
     chapters:
-      - file: notebooks/05_attention_under_attack
-      - file: notebooks/06_fragile_texts
-  - caption: Method
-    chapters:
-      - file: notebooks/02_the_method
+      - file: notebooks/04_attention_under_attack
+      - file: notebooks/05_fragile_texts
+      - file: notebooks/06_the_method
   - caption: Evaluation
+    numbered: 1
     chapters:
       - file: notebooks/07_three_threat_models
-      - file: notebooks/21_the_cost_in_accuracy
-      - file: notebooks/18_trained_defences
       - file: notebooks/08_stability
       - file: notebooks/09_toxicity_and_spam
+      - file: notebooks/10_the_cost_in_accuracy
+      - file: notebooks/11_trained_defences
       - file: notebooks/12_generation
       - file: notebooks/13_choosing_m_and_beta
   - caption: Versatility
+    numbered: 1
     chapters:
       - file: notebooks/14_dataset_shift
-      - file: notebooks/10_backdoors
-      - file: notebooks/16_adaptive_attacks
       - file: notebooks/15_robustness
+      - file: notebooks/16_adaptive_attacks
+      - file: notebooks/17_backdoors
   - caption: Beyond the paper
+    numbered: 1
     chapters:
-      - file: notebooks/22_the_default_setting
-      - file: notebooks/19_a_harder_test
-      - file: notebooks/17_a_better_defence
-      - file: notebooks/20_proofreading
-      - file: notebooks/11_your_own_model
+      - file: notebooks/18_a_harder_test
+      - file: notebooks/19_what_did_not_work
+      - file: notebooks/20_the_default_setting
+      - file: notebooks/21_your_own_model
+  - caption: Conclusions
+    chapters:
+      - file: book/advice
+      - file: book/scorecard
   - caption: Reference
     chapters:
       - file: book/defence

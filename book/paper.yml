@@ -36,8 +36,8 @@ items:
 
 # Shown in place of "not yet measured".
 without_verdicts:
-  Fig. 1: Redrawn in [The method](../notebooks/02_the_method.ipynb)
-  Fig. 2: Redrawn in [The method](../notebooks/02_the_method.ipynb)
+  Fig. 1: Redrawn in [The method](../notebooks/06_the_method.ipynb)
+  Fig. 2: Redrawn in [The method](../notebooks/06_the_method.ipynb)
 
 # The front page's rows. `where` narrows one to the claims with those fields, or of that chapter.
 questions:

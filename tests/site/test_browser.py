@@ -133,7 +133,7 @@ def test_a_downloaded_chapter_keeps_the_readers_values(page, name):
 
 
 def test_stepping_through_layers_and_draws(page):
-    page.goto("notebooks/02_the_method.html")
+    page.goto("notebooks/06_the_method.html")
     view = page.locator(".explorer")
     layer, draw, reading = view.get_by_label("Layer", exact=True), view.get_by_label("Draw", exact=True), ".reading"
 
