@@ -12,7 +12,7 @@ import pandas as pd
 from ..metrics import Estimate
 
 FIELDS = ["data", "victim", "attack", "defence", "against", "measure"]
-COLUMNS = ["ref", "claim", "paper", "ours", "low", "high", "n", "verdict", *FIELDS]
+COLUMNS = ["ref", "claim", "paper", "ours", "low", "high", "n", "verdict", *FIELDS, "unit", "reason"]
 RISES, FALLS = math.inf, -math.inf
 
 
@@ -22,6 +22,7 @@ class Claim(NamedTuple):
     Where only the effect's direction can be read in the paper, `paper` is `RISES` or `FALLS`. A measurement at
     another setting of the defence than the paper's tests nothing that the paper says, and gets no verdict.
     The fields from `data` to `measure` say what was compared, and `subject` is how a reader is told.
+    A `doubt` says why an effect, if we see it, would not bear the paper out. It leaves the claim inconclusive.
     """
 
     ref: str
@@ -37,6 +38,7 @@ class Claim(NamedTuple):
     against: str = "none"
     measure: str = ""
     subject: str = ""
+    doubt: str = ""
 
     @property
     def claim(self) -> str:
@@ -44,6 +46,15 @@ class Claim(NamedTuple):
 
     @property
     def verdict(self) -> str:
+        return "inconclusive" if self.reason else self._by_size
+
+    @property
+    def reason(self) -> str:
+        """The doubt, where it overturns a verdict."""
+        return self.doubt if self._by_size in ("reproduced", "partly") else ""
+
+    @property
+    def _by_size(self) -> str:
         if not self.papers_setting:
             return "other setting"
         if math.isnan(self.ours.low) or math.isnan(self.paper):
@@ -77,9 +88,8 @@ def _counted(tally: Counter[str]) -> str:
 
 def save(claims: Iterable[Claim], path: Path) -> str:
     """Write the claims as CSV, and return that text."""
-    rows = map(
-        attrgetter("ref", "claim", "paper", "ours.value", "ours.low", "ours.high", "ours.n", "verdict", *FIELDS), claims
-    )
+    ours = (f"ours.{name}" for name in ("value", "low", "high", "n"))
+    rows = map(attrgetter("ref", "claim", "paper", *ours, "verdict", *FIELDS, "ours.unit", "reason"), claims)
     path.parent.mkdir(parents=True, exist_ok=True)
     frame = pd.DataFrame(rows, columns=COLUMNS).replace([RISES, FALLS], math.nan).round(4)
     path.write_text(text := frame.to_csv(index=False, lineterminator="\n"), encoding="utf-8")

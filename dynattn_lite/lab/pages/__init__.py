@@ -3,12 +3,13 @@
 from . import threats
 from .chapter import Chapter
 from .diagram import overview
-from .display import changes, say, sentences, table, tokens
+from .display import changes, say, sentences, show, tokens
 from .explorer import Steps, explore
 from .heatmaps import heatmaps
 from .parameters import names, numbers
-from .plots import COLOURS, bars, curves, frontier, tradeoff
-from .wording import briefly, in_words, named
+from .plots import COLOURS, bars, curves, panels, tradeoff
+from .tables import table
+from .wording import briefly, in_words, listed, moves, named, percent, points, word
 
 __all__ = [
     "COLOURS",
@@ -19,17 +20,23 @@ __all__ = [
     "changes",
     "curves",
     "explore",
-    "frontier",
     "heatmaps",
     "in_words",
+    "listed",
+    "moves",
     "named",
     "names",
     "numbers",
     "overview",
+    "panels",
+    "percent",
+    "points",
     "say",
     "sentences",
+    "show",
     "table",
     "threats",
     "tokens",
     "tradeoff",
+    "word",
 ]

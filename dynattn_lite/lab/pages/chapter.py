@@ -15,6 +15,7 @@ from typing import Any
 
 import pandas as pd
 import transformers
+from matplotlib.figure import Figure
 
 from ..analysis import checks, scorecard
 from ..analysis.results import Measured
@@ -28,10 +29,12 @@ from ..support import notebook
 from ..victims import Victim
 from ..victims.classifiers import is_classifier, labels_of
 from . import parameters, rehearsal
-from .display import say, sentences, table
+from .answer import Answer, how_to_rerun
+from .display import say, sentences
 from .plots import use_style
+from .tables import table
+from .wording import name_victims, word
 
-_WARNINGS_SHOWN = 3
 _USES = {"validation": "choose settings", "test": "are for testing", "train": "are for training"}
 # What a step that no rehearsal foresaw has found stale, for this kernel's next run of the same chapter and values.
 _found_stale: dict[str, set[Origin]] = defaultdict(set)
@@ -48,6 +51,8 @@ class Chapter:
         self.lab: Any = OneOriginLab(out or Path("runs", profile), jobs=jobs, scheduler=scheduler, fresh=self._fresh)
         self.lab.listeners.append(self._check)
         self._problems: dict[str, None] = {}
+        self._source: Any = None
+        self._answer: Answer | None = None
         warnings.filterwarnings("ignore", category=checks.InvalidEvaluationWarning)  # `warn` shows them
         use_style()
         transformers.logging.disable_progress_bar()
@@ -71,9 +76,12 @@ class Chapter:
         if cast := rehearsal.cast.get():
             chapter.lab, chapter.profile = cast
             return chapter
-        if changed := [f"`{each}`" for each in defaults if each not in running and values[each] != defaults[each]]:
+        changed = {each: values[each] for each in defaults if each not in running and values[each] != defaults[each]}
+        name_victims(chapter.profile, changed)
+        chapter._source = source
+        if changed:
             say(
-                f"*This is a re-run, with another {', '.join(changed)}. Figures, tables and the sentences that give "
+                f"*This is a re-run, with another `{'`, `'.join(changed)}`. Figures, tables and the sentences that give "
                 "their numbers follow it. The other prose describes the published run.*"
             )
         for path in parameters.files_among(values) if own_file else ():
@@ -81,7 +89,17 @@ class Chapter:
             sentences(_about(chapter.profile.files[path]))
         cells = [cell.source for cell in notebook.tagged(source, "rehearsed")] if source else []
         chapter._prepare(cells, values, defaults)
+        chapter._answer = Answer() if source else None
         return chapter
+
+    def answer(self, in_short: str, figure: Figure | None = None, caption: str = "", ref: str = "") -> None:
+        """Put the finding, and the figure that shows it, at the top of the page."""
+        (self._answer or Answer()).give(in_short, figure, caption, ref)
+
+    def rerun(self, **example: Any) -> None:
+        """Show the command that runs this chapter with an example of other values, and list its parameters."""
+        if self._source:
+            how_to_rerun(self.name, self._source, example)
 
     def _prepare(self, cells: Sequence[str], values: Mapping[str, Any], defaults: Mapping[str, Any]) -> None:
         lab, n, whole = self.lab, values.get("n"), self.profile
@@ -117,29 +135,28 @@ class Chapter:
         )
         assert records is not None
         made_by, devices = records.attrs["made_by"], ", ".join(records.attrs["devices"])
-        return f"`{Path(victim.model).name}` in {made_by['precision']} on {devices}"
+        return f"{word(Path(victim.model).name)} in {made_by['precision']} on {devices}"
 
     def score(self, claims: Sequence[scorecard.Claim], summary: pd.DataFrame | None = None) -> None:
-        """Show the chapter's claims, folded under a `summary` if there is one, and keep them for the scorecard."""
+        """Show the chapter's claims, folded, after any `summary` of them, and keep them for the scorecard."""
         if self.profile.files:  # the paper claims nothing about these texts
             claims = [each._replace(papers_setting=False) for each in claims]
+        claims = [each._replace(subject=", ".join(map(word, each.subject.split(", ")))) for each in claims]
         _note(claims=scorecard.save(claims, self.lab.out / "claims" / f"{self.name}.csv"))
-        rows = [(c.ref, c.claim, _theirs(c), c.ours, c.verdict) for c in claims]
-        full = pd.DataFrame(rows, columns=["paper", "claim", "the paper's", "ours", "verdict"])
-        folded_under = ""
         if summary is not None and not summary.empty:
-            table(summary)
-            folded_under = f"All {len(claims)} claims, with their values"
-        table(full.set_index(["paper", "claim"]), folded_under=folded_under)
+            table(summary, "Our verdicts on the paper's claims.", folded_under="The verdicts at a glance")
+        if claims:
+            rows = [(c.ref, c.claim, c.verdict, _theirs(c), c.ours, c.reason) for c in claims]
+            full = pd.DataFrame(rows, columns=["ref", "claim", "verdict", "the paper's", "ours", "why"])
+            full = full.set_index(["ref", "claim"]).loc[:, lambda frame: frame.ne("").any()]
+            caption = "Each claim, with the paper's value and ours."
+            table(full, caption, ref="claims", folded_under=f"The paper's {_counted(len(claims), 'claim')}, one by one")
         self.warn()
 
     def warn(self) -> None:
         """Show every sign so far that an evaluation was invalid."""
         if problems := list(self._problems):
-            say("**Read with care.**")
-            sentences(problems[:_WARNINGS_SHOWN])
-            if more := problems[_WARNINGS_SHOWN:]:
-                sentences(more, folded_under=f"{len(more)} more")
+            sentences(problems, folded_under=f"Read with care: {_counted(len(problems), 'warning')} from our checks")
 
 
 def _forecast(plan: Understudy, lab: OneOriginLab) -> str:

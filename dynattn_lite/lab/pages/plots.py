@@ -1,4 +1,4 @@
-"""One figure style, and the kinds of figure that most chapters need."""
+"""One figure style, and the kinds of figure that most chapters need. Each is narrow enough to read on a phone."""
 
 from collections.abc import Mapping
 from itertools import cycle
@@ -9,43 +9,42 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import seaborn as sns
-from matplotlib.ticker import FixedLocator, MaxNLocator, PercentFormatter
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.transforms import ScaledTranslation, blended_transform_factory
 
 from ..metrics import Estimate
+from .wording import word
 
-# Okabe and Ito's colours, which stay apart under colour blindness.
+WIDTH = 4.4  # inches, at which 10-point text is 11 pixels high on a phone
+# A hue always means one defence. They are Okabe and Ito's and Tol's, which stay apart under colour blindness.
 COLOURS = {
     "none": "#999999",
     "dynamic attention": "#0072B2",
     "tuned": "#56B4E9",
-    "the paper's setting": "#0072B2",
-    "calibrated": "#56B4E9",
-    "default": "#56B4E9",
+    "default": "#332288",
     "dropout": "#E69F00",
     "fusion": "#009E73",
     "ProTransformer": "#CC79A7",
-    "ours": "#D55E00",
-    "hiding": "#D55E00",
-    "proofread": "#009E73",
-    # Controls and attackers reuse colours. Of two names with one colour, the later gets a spare.
-    "random tokens": "#009E73",
-    "fixed m": "#D55E00",
+    "known words": "#D55E00",
+    "proofreader": "#882255",
+    "random tokens": "#44AA99",
     "latent noise": "#F0E442",
-    "vote": "#222222",
-    "undefended": "#999999",
-    "plain": "#999999",
-    "believes": "#009E73",
-    "averages 4": "#D55E00",
-    "averages 16": "#222222",
-    "confirms": "#CC79A7",
 }
-_OTHERS = ["#CC79A7", "#D55E00", "#999999", "#F0E442", "#882255", "#332288", "#999933"]  # the last three are Tol's
+_SAME = {"undefended": "none", "the paper's setting": "dynamic attention", "calibrated": "tuned", "defended": "default"}
+_NEUTRAL = ["#4D4038", "#A38B73", "#DDCDB5", "#000000"]  # for whatever has no hue of its own
 _MARKERS = "osD^vPX<>"
-_LAYOUT = {"figure.dpi": 110, "figure.constrained_layout.use": True, "legend.frameon": False}
+_PAPERS: dict[str, Any] = {"marker": "D", "ls": "", "color": "black", "mfc": "white", "ms": 5}
 STYLE: dict[Any, Any] = {
     **sns.axes_style("ticks"),
-    **sns.plotting_context("notebook", font_scale=0.9),
-    **_LAYOUT,
+    **dict.fromkeys(("font.size", "axes.labelsize", "axes.titlesize", "xtick.labelsize", "ytick.labelsize"), 10),
+    "font.sans-serif": ["DejaVu Sans"],
+    "figure.figsize": (WIDTH, 3),
+    "figure.dpi": 110,
+    "figure.constrained_layout.use": True,
+    "legend.frameon": False,
+    "legend.fontsize": 10,
+    "axes.titleweight": "bold",
     "axes.spines.top": False,
     "axes.spines.right": False,
 }
@@ -55,104 +54,127 @@ def use_style() -> None:
     sns.set_theme(style="ticks", rc=STYLE)
 
 
-def bars(
-    ours: pd.DataFrame, paper: pd.DataFrame | None = None, *, label: str, ax: Any = None, legend: bool = True
-) -> None:
-    """A group of bars per row and a colour per column, with 95% intervals. Diamonds are the paper's values.
+def bars(ours: Any, paper: Any = None, *, label: str, ax: Any = None, legend: bool = True) -> Any:
+    """A bar for each estimate of a series, or a group for each row of a frame, with 95% intervals.
 
-    A missing bar is labelled, so that it cannot pass for zero.
+    Diamonds are the paper's values. A missing bar is labelled, so that it cannot pass for zero. It returns the figure.
     """
-    ax = ax or plt.subplots(figsize=(7, 3.3))[1]
-    width = 0.8 / len(ours.columns)
-    for place, (name, colour) in enumerate(_colours(ours.columns).items()):
-        x = np.arange(len(ours)) - 0.4 + width * (place + 0.5)
-        value, low, high = _parts(ours[name])
-        ax.bar(x, value, width * 0.92, color=colour, label=name)
-        ax.vlines(x, low, high, color="#222", linewidth=1)
-        for at, each in zip(x[np.isnan(value)], ours[name][np.isnan(value)], strict=True):
-            ax.text(
-                at, 0, " not run" if pd.isna(each) else " no data", rotation=90, ha="center", va="bottom", fontsize=7
-            )
-        if paper is not None and name in paper:
-            ax.plot(
-                x + width / 4, paper[name].reindex(ours.index), "D", color="black", mfc="white", ms=5, clip_on=False
-            )
-    if paper is not None:
-        ax.plot([], [], "D", color="black", mfc="white", ms=5, label="the paper's value")
-    ax.update_datalim([(-0.4, 0), (len(ours) - 0.6, 0)])  # a missing bar at either end keeps its place
-    ax.set_xticks(range(len(ours)), [fill(str(name), max(10, 100 // len(ours) - 4)) for name in ours.index])
-    _finish(ax, label, ours.iloc[0, 0], legend)
+    ax = ax or plt.subplots(figsize=(WIDTH, 0.9 + _inches(ours)))[1]
+    grouped = isinstance(ours, pd.DataFrame)
+    frame, theirs = (each if each is None or grouped else each.to_frame("") for each in (ours, paper))
+    assert frame is not None
+    height, unit = 0.8 / len(frame.columns), _unit(frame)
+    scale = 100 if unit == "points" else 1
+    for place, (name, colour) in enumerate(_colours(frame.columns).items()):
+        y = np.arange(len(frame)) - 0.4 + height * (place + 0.5)
+        value, low, high = scale * _parts(frame[name])
+        colours = colour if grouped else [_hue(row) or _NEUTRAL[1] for row in frame.index]
+        ax.barh(y, value, height * 0.9, color=colours, label=word(name))
+        ax.hlines(y, low, high, color="#111", linewidth=1.2)
+        for at, each in zip(y[np.isnan(value)], frame[name][np.isnan(value)], strict=True):
+            ax.text(0, at, " not run" if pd.isna(each) else " no data", va="center", fontsize=9)
+        if theirs is not None and name in theirs:
+            ax.plot(scale * theirs[name].reindex(frame.index), y, clip_on=False, in_layout=False, **_PAPERS)
+    if theirs is not None:
+        ax.plot([], [], label="the paper's value", **_PAPERS)
+    ax.axvline(0, color="#444", linewidth=1)
+    ax.set_yticks(range(len(frame)), [fill(word(name), 20) for name in frame.index])
+    ax.set(ylim=(len(frame) - 0.5, -0.5), xlabel=fill(label, 30))
+    ax.spines["left"].set_visible(False)
+    ax.tick_params(axis="y", length=0)
+    ax.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 2.5, 5, 10]))
+    if unit == "%":
+        ax.set_xlim(0, 1.02)
+        ax.xaxis.set_major_locator(MaxNLocator(3, steps=[5]))
+        ax.xaxis.set_major_formatter(PercentFormatter(1))
+    return _finished(ax, legend)
 
 
-def curves(ours: pd.DataFrame, *, label: str, ax: Any = None, legend: bool = True) -> None:
-    """A line per column over the index, with its 95% band."""
-    ax = ax or plt.subplots(figsize=(7, 3.3))[1]
-    for name, colour in _colours(ours.columns).items():
-        value, low, high = _parts(ours[name])
-        ax.plot(ours.index, value, color=colour, label=name)
+def panels(ours: Mapping[str, Any], paper: Mapping[str, Any] | None = None, *, label: str = "") -> Figure:
+    """`bars` for each title, one under another. Panels of one unit share their scale."""
+    heights = [_inches(each) for each in ours.values()]
+    figure = plt.figure(figsize=(WIDTH, 0.4 + sum(heights) + 0.55 * len(ours)))
+    alike = len({_unit(pd.DataFrame(each)) for each in ours.values()}) == 1
+    axes = figure.subplots(len(ours), sharex=alike, height_ratios=heights, squeeze=False)[:, 0]
+    for ax, (title, each) in zip(axes, ours.items(), strict=True):
+        bars(each, (paper or {}).get(title), label=label if ax is axes[-1] else "", ax=ax, legend=False)
+        # From the figure's edge, because the rows' names leave the axes themselves little room.
+        above = blended_transform_factory(figure.transFigure, ax.transAxes) + ScaledTranslation(
+            0, 0.07, figure.dpi_scale_trans
+        )
+        ax.text(0.005, 1, word(title), transform=above, weight="bold", size=9.5, in_layout=False)
+        ax.set_title(" ")
+        ax.tick_params(labelbottom=True)
+    _finished(axes[0], legend=True)
+    return figure
+
+
+def curves(ours: pd.DataFrame, *, label: str, ax: Any = None, legend: bool = True) -> Any:
+    """A line per column over the index, with its 95% band. It returns the figure."""
+    ax = ax or plt.subplots(figsize=(WIDTH, 3.2))[1]
+    scale = 100 if _unit(ours) == "points" else 1
+    for (name, colour), marker in zip(_colours(ours.columns).items(), cycle(_MARKERS)):
+        value, low, high = scale * _parts(ours[name])
+        ax.plot(ours.index, value, color=colour, marker=marker, ms=4, markevery=1 + len(ours) // 12, label=word(name))
         ax.fill_between(ours.index, low, high, color=colour, alpha=0.15, linewidth=0)
     ax.set_xlabel(ours.index.name)
-    _finish(ax, label, ours.iloc[0, 0], legend)
+    _up(ax, label, _unit(ours))
+    return _finished(ax, legend)
 
 
-def tradeoff(accuracy: pd.Series, other: pd.Series, *, label: str, ax: Any, legend: bool = True) -> None:
+def tradeoff(accuracy: pd.Series, other: pd.Series, *, label: str, ax: Any, legend: bool = True) -> Any:
     """A point per defence, with 95% intervals: its clean accuracy across, and another share up."""
     for (name, colour), marker in zip(_colours(accuracy.index).items(), cycle(_MARKERS)):
         x, y = accuracy[name], other[name]
         ax.plot([x.low, x.high], [y.value] * 2, [x.value] * 2, [y.low, y.high], color=colour, linewidth=1, alpha=0.7)
-        ax.plot(x.value, y.value, marker, color=colour, mec="#222", mew=0.6, label=name, zorder=3)
+        ax.plot(x.value, y.value, marker, color=colour, mec="#222", mew=0.6, label=word(name), zorder=3)
     ax.set_xlabel("clean accuracy")
     ax.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
     ax.xaxis.set_major_formatter(PercentFormatter(1))
-    _finish(ax, label, other.iloc[0], legend)
+    _up(ax, label, other.iloc[0].unit)
+    return _finished(ax, legend)
 
 
-def frontier(change: pd.Series, fooled: pd.Series, chosen: pd.Series, *, ax: Any) -> None:
-    """A point per setting, with 95% intervals: its change in accuracy across, and a rate to be kept low up.
-
-    The first level of the index names the defence. A line joins its unbeaten settings, and the chosen one is ringed.
-    """
-    for name, colour in _colours(change.index.unique(0)).items():
-        (x, left, right), (y, low, high) = 100 * _parts(change[name]), _parts(fooled[name])
-        ax.hlines(y, left, right, color=colour, linewidth=0.8, alpha=0.35)
-        ax.vlines(x, low, high, color=colour, linewidth=0.8, alpha=0.35)
-        best = unbeaten(x, y)
-        ax.plot(x[best], y[best], color=colour, label=name)
-        ax.plot(x, y, "o", color=colour, ms=4, mec="#222", mew=0.4)
-        ax.plot(x[chosen[name]], y[chosen[name]], "o", mfc="none", mec="#222", ms=10)
-    ax.set_xscale("symlog", linthresh=3)  # the settings worth having crowd around zero
-    ax.xaxis.set_major_locator(FixedLocator([-10, -3, -1, 1, 3]))
-    ax.xaxis.set_major_formatter(lambda points, _: f"{points:+.0f}".replace("-", "−"))
-    ax.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+def _hue(name: Any) -> str | None:
+    return COLOURS.get(_SAME.get(name, name))
 
 
-def unbeaten(gain: np.ndarray, loss: np.ndarray) -> list[int]:
-    """The places of the points that no other matches on both counts and beats on one, by falling gain."""
-    places: list[int] = []
-    for place in np.lexsort((loss, -gain)):
-        if not places or loss[place] < loss[places[-1]]:
-            places.append(int(place))
-    return places
+def _colours(names: pd.Index) -> Mapping[Any, str]:
+    shades = cycle(_NEUTRAL[1:] if len(names) == 1 else _NEUTRAL)
+    return {name: _hue(name) or next(shades) for name in names}
 
 
-def _colours(names: pd.Index) -> Mapping[str, str]:
-    owners = {COLOURS[name]: name for name in reversed(names) if name in COLOURS}
-    free = cycle(colour for colour in _OTHERS if colour not in owners)
-    return {name: COLOURS[name] if name in owners.values() else next(free) for name in names}
+def _inches(ours: Any) -> float:
+    per_row = 0.16 * len(ours.columns) + 0.1 if isinstance(ours, pd.DataFrame) else 0
+    lines = max(fill(word(name), 20).count("\n") + 1 for name in ours.index)
+    return float(len(ours) * max(per_row, 0.08 + 0.16 * lines))
 
 
 def _parts(estimates: pd.Series) -> np.ndarray:
     return np.array([(each.value, each.low, each.high) if pd.notna(each) else [np.nan] * 3 for each in estimates]).T
 
 
-def _finish(ax: Any, label: str, example: Estimate, legend: bool) -> None:
-    ax.set_ylabel(label)
-    ax.set_ylim(0, 1.02 if example.unit == "%" else None)
-    if example.unit == "%":
+def _unit(frame: pd.DataFrame) -> str:
+    return next((each.unit for each in frame.to_numpy().flat if isinstance(each, Estimate)), "")
+
+
+def _up(ax: Any, label: str, unit: str) -> None:
+    ax.set_ylabel(fill(label, 30))
+    if unit != "points":
+        ax.set_ylim(0, 1.02 if unit == "%" else None)
+    if unit == "%":
         ax.yaxis.set_major_formatter(PercentFormatter(1))
-    if legend:
-        handles, labels = ax.get_legend_handles_labels()
-        columns = len(labels) if len("".join(labels)) < 70 else 2
-        ax.figure.legend(
-            handles, labels, loc="outside upper center", ncols=columns, columnspacing=1.2, handletextpad=0.5
+
+
+def _finished(ax: Any, legend: bool) -> Any:
+    figure = ax.figure
+    found = {
+        name: handle for each in figure.axes for handle, name in zip(*each.get_legend_handles_labels(), strict=True)
+    }
+    if legend and (found := {name: handle for name, handle in found.items() if name}):
+        columns = 2 if max(map(len, found)) <= 22 else 1
+        figure.legend(
+            found.values(), found, loc="outside upper center", ncols=columns, columnspacing=1, handlelength=1.2
         )
+        figure.set_figheight(figure.get_figheight() + 0.2 * ((len(found) - 1) // columns))
+    return figure

@@ -1,9 +1,97 @@
-"""The settings of defences, in a reader's words."""
+"""A reader's words for defences, measures, models and attacks. One thing has one name in the whole book."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
 
 from ...defences import Defence, DefensiveDropout, DynamicAttention, ProTransformer
+from ..studies.profiles import Profile
 from ..variants import HideRare, LatentNoise, Proofread, RareAndAttended, Vote
+
+_WORDS = {
+    "none": "no defence",
+    "dynamic attention": "the paper's setting",
+    "tuned": "the tuned setting",
+    "default": "the default setting",
+    "ACC": "clean accuracy",
+    "change in ACC": "change in clean accuracy",
+    "ASR_S": "ready-made texts that work",
+    "ASR_M": "ready-made texts that work in ten tries",
+    "ASR_D": "wins that hold when sent again",
+    "ASR_Q": "query attacks that win",
+    "Query": "queries per text",
+    "Query, successes": "queries per win",
+    "ACC under attack": "accuracy under queries",
+    "ACC under transfer": "accuracy on ready-made texts",
+    "ACC under resubmission": "accuracy on ready-made texts, sent ten times",
+    "σ_CLEAN": "spread on clean texts",
+    "σ_ADV": "spread on adversarial texts",
+    "textbugger": "TextBugger",
+    "textfooler": "TextFooler",
+    "pwws": "PWWS",
+    "a2t": "A2T",
+    "amazon": "Amazon reviews",
+    "yelp": "Yelp reviews",
+    "twitter": "tweets",
+    "enron": "e-mails",
+    "sample": "film reviews",
+    "all-MiniLM-L6-v2": "MiniLM",
+    "all-MiniLM-L12-v2": "MiniLM-L12",
+    "bert-base-cased": "BERT-base",
+    "bert-base-uncased": "BERT-base, uncased",
+    "bert-large-cased": "BERT-large",
+    "distilbert-base-uncased-finetuned-sst-2-english": "DistilBERT",
+    "distilroberta-base": "DistilRoBERTa",
+    "albert-base-v2": "ALBERT",
+    "distilgpt2": "DistilGPT-2",
+    "gpt2": "GPT-2",
+    "t5-small": "T5-small",
+    "SmolLM2-135M-Instruct": "SmolLM2",
+}
+_in_this_run: dict[str, str] = {}
+
+
+def word(label: Any) -> str:
+    """The reader's word for a label, such as ``ASR_S``, ``larger`` or a model's name. Any other stays as it is."""
+    name = str(label)
+    return _in_this_run.get(name) or _WORDS.get(name, name)
+
+
+def name_victims(profile: Profile, changed: Mapping[str, Any]) -> None:
+    """Make `word` true of a run with this profile, and with these parameters changed."""
+    _in_this_run.clear()
+    models = {"fine": profile.encoder, "larger": profile.headline, "gpt": profile.decoder}
+    names = {kind: word(Path(changed.get("model") or model).name) for kind, model in models.items()}
+    if changed.get("model"):  # so that the kinds stay apart
+        names |= {"larger": f"{names['larger']} (larger)", "gpt": "the decoder"}
+    names |= {kind: f"{names['fine']} with a {kind}" for kind in ("prefix", "prompt")}
+    _in_this_run.update(names, head=f"{names['fine']}'s head")
+    if changed.keys() & {"beta", "m_low", "m_high", "keep"}:
+        _in_this_run["dynamic attention"] = "your setting"
+
+
+def points(change: Any) -> str:
+    """The size of a difference for a sentence: ``10 points``, or ``0.9 points`` under three."""
+    size = abs(100 * change.value)
+    return f"{size:.{int(size < 3)}f} points" if change.n else "no data"
+
+
+def percent(share: Any) -> str:
+    return f"{share.value:.0%}" if share.n else "no data"
+
+
+def moves(change: Any, what: str) -> str:
+    """``raises accuracy by 12 points``, ``lowers …``, or ``makes no clear difference to accuracy``."""
+    if not (change.low > 0 or change.high < 0):
+        return f"makes no clear difference to {what}"
+    size = points(change) if change.unit == "points" else change.number(abs(change.value))
+    return f"{'raises' if change.value > 0 else 'lowers'} {what} by {size}"
+
+
+def listed(labels: Sequence[Any], otherwise: str = "none") -> str:
+    """``a, b and c``, in a reader's words."""
+    *most, last = [word(each) for each in labels] or [otherwise]
+    return f"{', '.join(most)} and {last}" if most else last
 
 
 def in_words(setting: DynamicAttention) -> str:

@@ -44,5 +44,5 @@ def choose_setting(lab: Runner, profile: Profile, victim: Victim, seed: int = 0,
     sizes = max(1, profile.validation // 5), profile.validation
     contest = Contest(victim, corpus.part("validation"), *sizes, seed, CHOOSING_DRAWS)
     trials = contest.try_out(lab, profile.recipe("textfooler"), {"tuned": [(each,) for each in GRID]})
-    index = pd.MultiIndex.from_tuples([(f"{s.m[0]:.0%}–{s.m[1]:.0%}", f"{s.beta:g}") for s in GRID], names=["m", "β"])
+    index = pd.MultiIndex.from_tuples([(f"m = {s.m[0]:.0%}–{s.m[1]:.0%}", f"β = {s.beta:g}") for s in GRID])
     return Choice(chosen(trials).setting["tuned"][0], trials[["change in ACC", "ASR_S"]].set_axis(index))

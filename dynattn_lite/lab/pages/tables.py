@@ -1,0 +1,58 @@
+"""A frame of estimates as a table, in a reader's words."""
+
+from dataclasses import replace
+from html import escape
+from typing import Any
+
+import pandas as pd
+
+from ..metrics import Estimate
+from .display import NO_MATHS, Markup, anchors, show_html
+from .wording import word
+
+_LEFT = 'style="text-align:left;vertical-align:top"'  # notebooks align to the right
+
+
+def table(
+    frame: pd.DataFrame, caption: str = "", *, paper: pd.DataFrame | None = None, ref: str = "", folded_under: str = ""
+) -> None:
+    """Show a table, with each estimate's 95% interval, its n and any value of the paper's under its value.
+
+    With several levels of rows, the first makes headings. `ref` names the paper's table that this one answers to.
+    """
+    theirs = None if paper is None else paper.reindex_like(frame)
+    names = "".join(f'<th scope="col" {_LEFT}>{_label(name, "<br>")}</th>' for name in frame.columns)
+    rows, heading = [], None
+    for place, (name, *values) in enumerate(frame.itertuples(name=None)):
+        if isinstance(name, tuple):
+            if name[0] != heading:
+                rows.append(
+                    f'<tr class="group"><th colspan="{len(values) + 1}" {_LEFT}><b>{_label(name[0])}</b></th></tr>'
+                )
+            heading, name = name[0], name[1:]
+        reported = [None] * len(values) if theirs is None else theirs.iloc[place]
+        cells = "".join(f"<td {_LEFT}>{_cell(*pair)}</td>" for pair in zip(values, reported, strict=True))
+        rows.append(f'<tr><th scope="row" {_LEFT}>{_label(name)}</th>{cells}</tr>')
+    corner = _label(frame.index.names[-1] or "")
+    body = f"<table><thead><tr><th {_LEFT}>{corner}</th>{names}</tr></thead><tbody>{''.join(rows)}</tbody></table>"
+    title = f"<figcaption>{escape(caption)}</figcaption>" if caption else ""
+    scrolling = f'<div class="scrolls" style="overflow-x:auto">{body}</div>'
+    show_html(f'<figure class="result {NO_MATHS}">{anchors(ref)}{title}{scrolling}</figure>', folded_under)
+
+
+def _label(name: Any, between: str = ", ") -> str:
+    parts = name if isinstance(name, tuple) else (name,)
+    return between.join(escape(word(each)) for each in parts if each != "")
+
+
+def _cell(value: Any, reported: float | None) -> str:
+    if isinstance(value, Markup):
+        return value
+    if not isinstance(value, Estimate):
+        return "" if pd.isna(value) else escape(str(value))
+    lines = [value.short]
+    if value.n:
+        lines.append(f'<small style="opacity:.75">{value.interval}<br>n={value.n}</small>')
+    if reported is not None and pd.notna(reported):
+        lines.append(f"<small><i>paper: {replace(value, value=reported, n=1).short}</i></small>")
+    return f'<span style="white-space:nowrap">{"<br>".join(lines)}</span>'
