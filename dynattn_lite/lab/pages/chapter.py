@@ -81,8 +81,8 @@ class Chapter:
         chapter._source = source
         if changed:
             say(
-                f"*This is a re-run, with another `{'`, `'.join(changed)}`. Figures, tables and the sentences that give "
-                "their numbers follow it. The other prose describes the published run.*"
+                f"*This is a re-run, with another `{'`, `'.join(changed)}`. Figures, tables and the sentences "
+                "that give their numbers follow it. The other prose describes the published run.*"
             )
         for path in parameters.files_among(values) if own_file else ():
             chapter.profile = chapter.profile.with_file(path, values.get("model"), trains=own_file == "train")
