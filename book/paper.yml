@@ -1,8 +1,8 @@
-# What the paper reports, for the scorecard and the front page. A key is a `ref` of scorecard.csv.
+# The scorecard's rows. A key is a claim's `ref`.
 headlines:
-  Abstract, 33%: Robustness improves by up to 33% on earlier methods, when dynamic attention is fused with dropout
-  Abstract, cost: The method has no added cost, which we read as [time per prediction](speed.md#the-defence)
-  Introduction, 98%: 98% of the model's robustness is kept (Fig. 7)
+  Abstract, 33%: Up to 33% more robust than earlier methods
+  Abstract, cost: No added cost, which we read as time per prediction
+  Introduction, 98%: 98% of the model's robustness is kept
 
 items:
   Table I: The tokens that an attacked model attends to
@@ -19,51 +19,17 @@ items:
   Fig. 1: Overview of the method
   Fig. 2: The tokens weakened in one example
   Fig. 3: Accuracy over m and β, fine-tuned
-  Fig. 4: The overall metric M, fine-tuned
+  Fig. 4: Clean plus adversarial accuracy, fine-tuned
   Fig. 5: The BadNets backdoor
   Fig. 6: The POR backdoor
   Fig. 7: Texts that stay robust under noise, with 10% modified
   Fig. 8: Accuracy over m and β, prefix-tuned
-  Fig. 9: M, prefix-tuned
+  Fig. 9: Clean plus adversarial accuracy, prefix-tuned
   Fig. 10: Accuracy over m and β, prompt-tuned
-  Fig. 11: M, prompt-tuned
+  Fig. 11: Clean plus adversarial accuracy, prompt-tuned
   Fig. 12: Accuracy over m and β, GPT-2
-  Fig. 13: M, GPT-2
-  Fig. 14: M, on tweets; the paper's text also cites it for T5
+  Fig. 13: Clean plus adversarial accuracy, GPT-2
+  Fig. 14: Clean plus adversarial accuracy, on tweets and for T5
   Fig. 15: Distances between swapped words
   Fig. 16: As Fig. 7, with 20% modified
   Fig. 17: As Fig. 7, with 40% modified
-
-# Shown in place of "not yet measured".
-without_verdicts:
-  Fig. 1: Redrawn in [The method](../notebooks/06_the_method.ipynb)
-  Fig. 2: Redrawn in [The method](../notebooks/06_the_method.ipynb)
-
-# The front page's rows. `where` narrows one to the claims with those fields, or of that chapter.
-questions:
-  - statement: The defence costs no clean accuracy
-    refs: [Table IV, Table V]
-    where: {measure: ACC, defence: dynamic attention}
-  - statement: It makes attacks fail more often, and cost more
-    refs: [Table IV, Table V]
-  - statement: Undefended, other victims are easier to attack than a fine-tuned BERT
-    refs: [Table IV]
-    where: {defence: none}
-  - statement: Adversarial training hardly helps, a bottleneck does, and it adds to both
-    refs: [Table IV, Table V]
-    where: {topic: trained_defences}
-  - statement: Its answers are steadier than dropout's
-    refs: [Table VI, Table XI]
-    where: {against: dropout}
-  - statement: Clean texts get steady answers, and narrow attacks fail most
-    refs: [Table VI, Table XI]
-  - statement: Adversarial texts mislead attention, and are fragile
-    refs: [Table I, Table II, Table III]
-  - statement: It disarms backdoors
-    refs: [Fig. 5, Fig. 6]
-  - statement: It also helps translation and summarisation
-    refs: [Table VII, Table X]
-  - statement: It keeps the model steady under noise
-    refs: ["Introduction, 98%", Fig. 7, Fig. 16, Fig. 17]
-  - statement: It holds under dataset shift and adaptive attacks
-    refs: [Table VIII, Table IX]

@@ -27,7 +27,5 @@ def with_chapters(root: Path) -> list[Row]:
     found = []
     for file in sorted((root / CLAIMS).glob("*.csv")):
         with file.open(encoding="utf-8", newline="") as stream:
-            found += [
-                row | {"chapter": chapters.get(file.name, ""), "topic": file.stem} for row in csv.DictReader(stream)
-            ]
+            found += [row | {"chapter": chapters.get(file.name, "")} for row in csv.DictReader(stream, restval="")]
     return sorted(found, key=lambda row: row["chapter"])

@@ -1,127 +1,161 @@
-"""A Sphinx extension that writes results into a page, in place of a comment such as ``<!-- results: findings -->``."""
+"""A Sphinx extension that writes results into a page, in place of a comment such as ``<!-- results: overview -->``."""
 
 from __future__ import annotations
 
+import csv
 import re
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from html import escape
 from pathlib import Path
 
 import yaml
+from bs4 import BeautifulSoup
 from sphinx.application import Sphinx
 
 from . import claims
 from .claims import Row
 
-VERDICTS = ("reproduced", "partly", "inconclusive", "not reproduced", "other setting")
-UNMEASURED = "not yet measured"
-_PLACE = re.compile(r"<!-- results: (\w+) -->")
+_PLACE = re.compile(r"<!-- results: (\w+)(.*?) -->")
+_HOLDING = {"reproduced", "partly"}
 
 
 class Results:
     """Each public method is a part of a page, as Markdown."""
 
     def __init__(self, root: Path) -> None:
-        self._root, self._rows = root, claims.with_chapters(root)
+        self._rows, self._chapters = claims.with_chapters(root), claims.notebooks(root / "notebooks")
         self._paper = yaml.safe_load((root / "book" / "paper.yml").read_text(encoding="utf-8"))
 
     def origin(self) -> str:
         """A warning, if the figures are not the published ones."""
-        runs = [each["metadata"].get("dynattn") for each in claims.notebooks(self._root / "notebooks").values()]
+        runs = [each["metadata"].get("dynattn") for each in self._chapters.values()]
         settings = {f"the `{run['profile']}` profile" for run in runs if run and run["profile"] != "book"}
         settings |= {f"another `{name}`" for run in runs if run for name in run["changed"]}
         return f"```{{warning}}\nThis book is a re-run, with {', '.join(sorted(settings))}.\n```" if settings else ""
 
-    def findings(self) -> str:
-        """The verdicts under each of the front page's questions. A claim counts once, for the narrowest that fits."""
-        questions, left, tallies = self._paper["questions"], self._rows, {}
-        for each in sorted(questions, key=lambda each: "where" not in each):
-            fitting = [
-                row for row in left if row["ref"] in each["refs"] and each.get("where", {}).items() <= row.items()
-            ]
-            left = [row for row in left if row not in fitting]
-            tallies[each["statement"]] = _tally(fitting)
-        lines = [(each["statement"], tallies[each["statement"]]) for each in questions]
-        return _table(("The paper says", "Our verdicts on its claims"), lines, "findings")
+    def output(self, topic: str, anchor: str) -> str:
+        """The figure or table that a chapter shows at an anchor."""
+        (chapter,) = (name for name in self._chapters if name.split("_", 1)[1] == topic)
+        for page in self._pages(chapter, anchor):
+            place = BeautifulSoup(page, "html.parser").find(id=anchor)
+            if place and (figure := place.find_parent("figure") or place.find("figure")):
+                return _raw(str(figure))
+        raise ValueError(f"{chapter} shows nothing at #{anchor}")
 
     def headlines(self) -> str:
-        lines = [(statement, self._status(ref)) for ref, statement in self._paper["headlines"].items()]
-        return _table(("The paper says", "Here"), lines, "headlines")
+        return _summary([self._line(ref, subject) for ref, subject in self._paper["headlines"].items()])
 
     def overview(self) -> str:
-        lines = [(_text(ref), subject, self._status(ref)) for ref, subject in self._items()]
-        return _table(("Paper", "Subject", "Here"), lines, "overview")
+        known = self._paper["items"] | self._paper["headlines"]
+        others = {row["ref"]: "Other claims" for row in self._rows if row["ref"] not in known}
+        return _summary([self._line(ref, subject) for ref, subject in (self._paper["items"] | others).items()])
 
     def details(self) -> str:
-        """A section for each table or figure that has rows."""
-        sections = []
-        for ref, subject in [*self._paper["headlines"].items(), *self._items()]:
+        """A fold for each table, figure or headline that has claims."""
+        folds = []
+        for ref in dict.fromkeys([*self._paper["headlines"], *self._paper["items"], *(x["ref"] for x in self._rows)]):
             if rows := self._of(ref):
-                chapters = dict.fromkeys(f"[](../notebooks/{row['chapter']}.ipynb)" for row in rows if row["chapter"])
-                sections += [
-                    f"({_label(ref)})=\n### {_text(ref)}",
-                    f"{subject}. From {' and '.join(chapters)}." if chapters else subject,
-                    _table(("Claim", "The paper's", "Ours", "Verdict"), [_claim(row) for row in rows], "claims"),
-                ]
-        return "\n\n".join(sections)
+                lines = [(self._link(x, x["claim"]) + _why(x), _badge(x["verdict"]), *_values(x)) for x in rows]
+                table = _table(("claim", "verdict", "the paper’s", "ours"), lines, "claims")
+                folds.append(f'<details id="claims-{_anchor(ref)}"><summary>{escape(ref)}</summary>{table}</details>')
+        return _raw("".join(folds))
 
-    def _items(self) -> list[tuple[str, str]]:
-        known = self._paper["items"] | self._paper["headlines"]
-        others = dict.fromkeys(row["ref"] for row in self._rows if row["ref"] not in known)
-        return [*self._paper["items"].items(), *((ref, "Other claims") for ref in others)]
+    def _line(self, ref: str, subject: str) -> tuple[str, ...]:
+        about = f"<b>{escape(subject)}</b>"
+        if not (rows := self._of(ref)):
+            drawn = (name for name in self._chapters if any(self._pages(name, _anchor(ref))))
+            if chapter := next(drawn, None):
+                return f"{self._link({'chapter': chapter, 'ref': ref}, ref)}<br>{_badge('redrawn')}", about, "", ""
+            return f"{escape(ref)}<br>{_badge('not measured')}", about, "", ""
+        first, held = rows[0], sum(row["verdict"] == "reproduced" for row in rows)
+        count = f'<br><small><a href="#claims-{_anchor(ref)}">{held} of {len(rows)} in full</a></small>'
+        name = f"{self._link(first, ref)}<br>{_badge(verdict(rows))}{count * (len(rows) > 1)}"
+        return name, f"{about}<br>{escape(first['claim'])}{_why(first)}", *_values(first)
 
     def _of(self, ref: str) -> list[Row]:
         return [row for row in self._rows if row["ref"] == ref]
 
-    def _status(self, ref: str) -> str:
-        if rows := self._of(ref):
-            return f"[{_tally(rows)}](#{_label(ref)})"
-        return self._paper["without_verdicts"].get(ref) or _badge(UNMEASURED)
+    def _link(self, row: Row, words: str) -> str:
+        """To the chapter's table or figure for the row's ref, or else to its list of claims."""
+        address = "speed.html#the-defence"
+        if chapter := row["chapter"]:
+            found = (each for each in (_anchor(row["ref"]), "claims") if any(self._pages(chapter, each)))
+            address = f"../notebooks/{chapter}.html#{next(found, '')}"
+        return f'<a href="{address}">{escape(words)}</a>'
+
+    def _pages(self, chapter: str, anchor: str) -> Iterator[str]:
+        outputs = (each for cell in self._chapters[chapter]["cells"] for each in cell.get("outputs", ()))
+        pages = ("".join(each.get("data", {}).get("text/html", "")) for each in outputs)
+        return (page for page in pages if f'id="{anchor}"' in page)
 
 
-def _claim(row: Row) -> tuple[str, ...]:
-    claim, ours = _text(row["claim"]), _number(row["ours"])
-    if row["ours"]:
-        interval = f"{_number(row['low'])} to {_number(row['high'])}" if row["low"] else "no interval"
-        ours += f"<br><small>{interval}<br>n={float(row['n']):.0f}</small>"
-    link = f"[{claim}](../notebooks/{row['chapter']}.ipynb)" if row["chapter"] else f"[{claim}](speed.md)"
-    return link, _number(row["paper"]) if row["paper"] else "a direction alone", ours, _badge(row["verdict"])
+def verdict(rows: Sequence[Row]) -> str:
+    """Of several claims together. It is never kinder than they are."""
+    found = {row["verdict"] for row in rows}
+    if len(found) == 1:
+        return found.pop()
+    return "partly" if found & _HOLDING else "not reproduced" if "not reproduced" in found else "inconclusive"
 
 
-def _number(text: str) -> str:
-    return f"{float(text):.{1 if abs(float(text)) >= 10 else 3}f}".replace("-", "−") if text else "no data"
+def _values(row: Row) -> tuple[str, str]:
+    def number(name: str) -> str:
+        value, unit = float(row[name]), row["unit"]
+        if unit in ("%", "points"):
+            return f"{100 * value:{'+' * (unit == 'points')}.1f}".replace("-", "−")
+        return f"{value:.{0 if unit == 'queries' else 3}f}".replace("-", "−")
+
+    unit = {"%": "%", "": ""}.get(row["unit"], f" {escape(row['unit'])}")
+    theirs = number("paper") + unit if row["paper"] else "a direction alone"
+    if not row["ours"]:
+        return theirs, "no data"
+    interval = f"{number('low')} to {number('high')}" if row["low"] else "no interval"
+    return theirs, f"{number('ours')}{unit}<br><small>{interval}<br>n={float(row['n']):.0f}</small>"
 
 
-def _tally(rows: Sequence[Row]) -> str:
-    counts = Counter(row["verdict"] for row in rows)
-    return " ".join(_badge(each, counts[each]) for each in sorted(counts, key=VERDICTS.index)) or _badge(UNMEASURED)
+def _why(row: Row) -> str:
+    return f"<br><small>But {escape(row['reason'])}.</small>" if row["reason"] else ""
 
 
-def _badge(verdict: str, count: int = 0) -> str:
-    return f'<span class="verdict {verdict.replace(" ", "-")}">{f"{count} " if count else ""}{verdict}</span>'
+def _badge(verdict: str) -> str:
+    return f'<span class="verdict {escape(verdict.replace(" ", "-"))}">{escape(verdict)}</span>'
 
 
-def _label(ref: str) -> str:
-    return "claims-" + re.sub(r"\W+", "-", ref.lower()).strip("-")
+def _anchor(ref: str) -> str:
+    return re.sub(r"\W+", "-", ref.lower()).strip("-")
 
 
-def _text(text: str) -> str:
-    """Text that Markdown will leave as it is."""
-    return re.sub(r"([!-/:-@\[-`{-~])", r"\\\1", text)
+def _summary(lines: Sequence[Sequence[str]]) -> str:
+    return _raw(_table(("verdict", "subject, and its first claim", "the paper’s", "ours"), lines, "overview"))
 
 
 def _table(header: Sequence[str], lines: Sequence[Sequence[str]], kind: str) -> str:
-    body = "\n".join(f"| {' | '.join(line)} |" for line in (header, ["---"] * len(header), *lines))
-    return f"```{{table}}\n:class: results {kind}\n\n{body}\n```"
+    head = "".join(f"<th>{name}</th>" for name in header)
+    body = "".join(f"<tr>{''.join(f'<td>{cell}</td>' for cell in line)}</tr>" for line in lines)
+    table = f'<table class="table results {kind}"><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>'
+    return f'<div class="scrolls mathjax_ignore">{table}</div>'
+
+
+def _raw(html: str) -> str:
+    return f"```{{raw}} html\n{' '.join(html.splitlines())}\n```"
 
 
 def _fill(app: Sphinx, _name: str, source: list[str]) -> None:
     if _PLACE.search(source[0]):
         app.env.note_reread()
         results = Results(Path(app.srcdir))
-        source[0] = _PLACE.sub(lambda place: getattr(results, place[1])(), source[0])
+        source[0] = _PLACE.sub(lambda place: getattr(results, place[1])(*place[2].split()), source[0])
+
+
+def _write_csv(app: Sphinx, error: Exception | None) -> None:
+    """The scorecard's download holds this build's claims, which a re-run changes."""
+    if not error and (rows := claims.with_chapters(Path(app.srcdir))):
+        with Path(app.outdir, "book", "scorecard.csv").open("w", encoding="utf-8-sig", newline="") as stream:
+            writer = csv.DictWriter(stream, list(rows[0]))
+            writer.writeheader()
+            writer.writerows(rows)
 
 
 def setup(app: Sphinx) -> dict[str, bool]:
     app.connect("source-read", _fill)
+    app.connect("build-finished", _write_csv)
     return {"parallel_read_safe": True}

@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 
 from ...defences import DynamicAttention
 from ..pages.display import changes
-from ..pages.plots import STYLE, bars, tradeoff
+from ..pages.plots import STYLE, WIDTH, bars, tradeoff
 from ..pages.wording import in_words
 from ..serving import adapters
 from ..serving.models import read_config
@@ -30,7 +30,7 @@ _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u
 _BARS = {
     "accuracy": "no attack",
     "accuracy_under_resubmission": "ready-made texts, resent",
-    "accuracy_under_confirming": "a query attack",
+    "accuracy_under_confirming": "queries, confirmed",
 }
 ROWS = {
     "accuracy": ("Clean accuracy", "No attack. Higher is better."),
@@ -74,14 +74,15 @@ class Report(Findings):
     def draw(self, figure: Figure) -> None:
         """Accuracy with and without the defence or, for a full audit, what each of five costs and buys."""
         measures = pd.DataFrame(self.measures).set_axis(self.table().columns, axis=1)
+        figure.set_size_inches(WIDTH, 6 if self.calibration else 2.6)
         if not self.calibration:
             bars(measures.loc[list(_BARS)].rename(index=_BARS), label="accuracy", ax=figure.subplots())
             return
-        (left, right), accuracy = figure.subplots(1, 2, sharex=True), measures.loc["accuracy"]
-        tradeoff(accuracy, measures.loc["asr_m"], label=f"work within {TRIES} tries", ax=left)
-        tradeoff(accuracy, measures.loc["accuracy_under_averaging"], label="accuracy", ax=right, legend=False)
-        left.set_title("texts made in advance (lower is safer)")
-        right.set_title("averaging attacker (higher is safer)")
+        (upper, lower), accuracy = figure.subplots(2, sharex=True), measures.loc["accuracy"]
+        tradeoff(accuracy, measures.loc["asr_m"], label=f"work within {TRIES} tries", ax=upper)
+        tradeoff(accuracy, measures.loc["accuracy_under_averaging"], label="accuracy", ax=lower, legend=False)
+        upper.set_title("ready-made texts (lower is safer)")
+        lower.set_title("averaging attacker (higher is safer)")
 
     def code(self, loaded: bool = False) -> str:
         """A script that defends the model with the audited setting, and asks it once. It loads it, unless `loaded`."""
@@ -133,9 +134,9 @@ class Report(Findings):
 
     def _plot(self) -> bytes:
         with mpl.rc_context(STYLE):
-            figure, picture = Figure(figsize=(8 if self.calibration else 7, 3.2)), io.BytesIO()
+            figure, picture = Figure(), io.BytesIO()
             self.draw(figure)
-            figure.savefig(picture, format="png", dpi=170, metadata={"Software": None})
+            figure.savefig(picture, format="png", dpi=240, metadata={"Software": None})
         return picture.getvalue()
 
     def _naming(self) -> str:

@@ -3,7 +3,7 @@
 from . import threats
 from .chapter import Chapter
 from .diagram import overview
-from .display import changes, say, sentences, show, tokens
+from .display import changes, quote, say, sentences, show, tokens
 from .explorer import Steps, explore
 from .heatmaps import heatmaps
 from .parameters import names, numbers
@@ -31,6 +31,7 @@ __all__ = [
     "panels",
     "percent",
     "points",
+    "quote",
     "say",
     "sentences",
     "show",

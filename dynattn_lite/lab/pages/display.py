@@ -86,3 +86,9 @@ def tokens(rows: Mapping[str, Sequence[bool]], pieces: Sequence[str]) -> None:
 
     lines = (f"<p><b>{escape(name)}</b><br>{marked(chosen)}</p>" for name, chosen in rows.items())
     show_html(f'<div class="{NO_MATHS}">{"".join(lines)}</div>')
+
+
+def quote(text: Markup, caption: str, ref: str = "") -> None:
+    """Show one marked-up text, as a figure."""
+    parts = f"{anchors(ref)}<p>{text}</p><figcaption>{escape(caption)}</figcaption>"
+    show_html(f'<figure class="result sentence {NO_MATHS}">{parts}</figure>')

@@ -21,7 +21,7 @@ def nodes(sources):
 @pytest.mark.parametrize("path", CHAPTERS, ids=lambda path: path.stem)
 def test_an_exercise_calls_only_what_it_or_its_chapter_defines(path):
     cells = nbformat.read(path, 4).cells
-    (exercise,) = (cell.source.split("## Try it")[1] for cell in cells if "## Try it" in cell.source)
+    (exercise,) = (cell.source for cell in cells if cell.source.startswith("**Try it.**"))
     typed = list(nodes(code for _, code in re.findall(r"(`+)(?:python\n)?(.+?)\1", exercise, re.DOTALL)))
     known = set(dir(builtins))
     for node in [*typed, *nodes(cell.source for cell in cells if cell.cell_type == "code")]:

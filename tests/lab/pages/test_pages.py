@@ -2,13 +2,13 @@ import inspect
 import re
 
 import nbformat
-import numpy as np
 import pandas as pd
 import pytest
 
 from dynattn_lite import DefensiveDropout, DynamicAttention, ProTransformer
+from dynattn_lite.lab import Estimate, Profile, metrics, pages
 from dynattn_lite.lab.chain import execution as chain
-from dynattn_lite.lab.pages import display, plots
+from dynattn_lite.lab.pages import display, plots, wording
 from dynattn_lite.lab.pages.wording import briefly
 from dynattn_lite.lab.support import paths
 from dynattn_lite.lab.support.keys import digest
@@ -23,7 +23,8 @@ def test_markup_in_a_text_stays_text(monkeypatch):
     frame = pd.DataFrame(
         {HOSTILE: [HOSTILE, display.changes(HOSTILE, f"{HOSTILE} <img>")]}, [HOSTILE, "b"], dtype=object
     )
-    display.table(frame.rename_axis(index=HOSTILE, columns=HOSTILE))
+    pages.table(frame.rename_axis(index=HOSTILE, columns=HOSTILE), HOSTILE, folded_under=HOSTILE)
+    pages.quote(display.changes("a", HOSTILE), HOSTILE)
     display.tokens({HOSTILE: [True, False]}, [HOSTILE, HOSTILE])
     for page in shown:
         assert not re.search("<script|<b>|<img", page.data)
@@ -59,23 +60,30 @@ def test_every_series_has_a_colour_of_its_own(names):
     assert all(colours[name] == plots.COLOURS[name] for name in ("none", "dropout"))
 
 
-@pytest.mark.parametrize("seed", range(20))
-def test_a_frontier_holds_exactly_the_points_that_nothing_beats(seed):
-    points = np.random.default_rng(seed).integers(5, size=(12, 2))  # coarse, so that there are ties
-    beaten = {(a, b) for a, b in points for c, d in points if c >= a and d <= b and (c, d) != (a, b)}
-    expected = sorted(set(map(tuple, points)) - beaten, reverse=True)
-    assert [tuple(points[place]) for place in plots.unbeaten(*points.T)] == expected
+def test_a_hue_means_one_defence():
+    assert len({*plots.COLOURS.values(), *plots._NEUTRAL}) == len(plots.COLOURS) + len(plots._NEUTRAL)
 
 
-@pytest.mark.parametrize("path", chain.chapters(), ids=lambda path: path.stem)
-def test_committed_chapters_are_executed_and_clean(path):
-    cells = [cell for cell in nbformat.read(path, 4).cells if cell.cell_type == "code"]
-    assert all(cell.execution_count for cell in cells)
-    assert sum("parameters" in cell.metadata.get("tags", []) for cell in cells) == 1
-    for cell in cells:
-        assert {output.output_type for output in cell.outputs} <= {"display_data"}
-        if any("image/png" in output.data for output in cell.outputs):
-            assert cell.metadata["mystnb"]["image"]["alt"]
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        (Estimate(-0.102, -0.136, -0.07, 500, "points"), "lowers it by 10 points"),
+        (Estimate(0.026, 0.001, 0.05, 500, "points"), "raises it by 2.6 points"),
+        (Estimate(0.2, -0.01, 0.4, 9, "points"), "makes no clear difference to it"),
+        (Estimate(-0.114, -0.16, -0.07, 50), "lowers it by 0.114"),
+        (metrics.share([]), "makes no clear difference to it"),
+    ],
+)
+def test_a_sentence_claims_only_what_its_interval_shows(change, words):
+    assert pages.moves(change, "it") == words
+
+
+def test_labels_follow_the_run():
+    book = Profile.named("book")
+    wording.name_victims(book, {"model": "someone/their-bert", "beta": 0.3})
+    assert list(map(pages.word, ("prefix", "dynamic attention"))) == ["their-bert with a prefix", "your setting"]
+    wording.name_victims(book, {"seed": 1})
+    assert list(map(pages.word, ("larger", "dynamic attention"))) == ["BERT-base", "the paper's setting"]
 
 
 def test_every_published_record_is_still_found_by_its_key(published):
