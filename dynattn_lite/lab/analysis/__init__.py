@@ -1,1 +1,1 @@
-"""Checks, claims and targets, as pure functions of records."""
+"""Checks, claims and choices, as pure functions of records."""

@@ -2,8 +2,8 @@
 
 from ...defences.recommended import FOR_CLASSIFIERS
 from ...defences.recommended import FOR_GENERATORS as GENERATION_SETTING
-from ..analysis import backdoors, targets, triggers
-from ..analysis.choice import MAX_DROP, is_affordable
+from ..analysis import backdoors, triggers
+from ..analysis.benchmarks import benchmark_table
 from ..analysis.grids import Grid
 from ..analysis.paper import paper_rows, paper_table, with_larger
 from ..analysis.scorecard import FALLS, RISES, Claim, tested_at, verdicts
@@ -16,22 +16,20 @@ __all__ = [
     "FOR_CLASSIFIERS",
     "GENERATION_SETTING",
     "GRID",
-    "MAX_DROP",
     "PAPER_DRAWS",
     "RISES",
     "Claim",
     "Grid",
     "backdoors",
+    "benchmark_table",
     "choose_setting",
     "chosen",
-    "is_affordable",
     "paper_defences",
     "paper_rows",
     "paper_setting",
     "paper_table",
     "query_claims",
     "ruin",
-    "targets",
     "tested_at",
     "threat_claims",
     "triggers",

@@ -126,7 +126,7 @@ def watch(monkeypatch, tmp_path):
     return watch
 
 
-@pytest.mark.parametrize(("path", "name"), [case for case in CASES if case.values[1] not in (*RUNNING, "practise")])
+@pytest.mark.parametrize(("path", "name"), [case for case in CASES if case.values[1] not in RUNNING])
 def test_a_parameter_reaches_the_experiment(path, name, watch, victim):
     topic = path.stem.split("_", 1)[1]
     value, sign = CHANGES.get((topic, name)) or CHANGES[name]
@@ -140,14 +140,6 @@ def test_a_parameter_reaches_the_experiment(path, name, watch, victim):
     watch(sign, LEFT_OUT.get(name))
     with pytest.raises(Arrived):
         execute(path, parameters)
-
-
-@pytest.mark.parametrize(("path", "name"), [case for case in CASES if case.values[1] == "practise"])
-def test_a_victim_practises_only_if_asked_to(path, name, watch):
-    watch('"kind": "Practice"')
-    execute(path, {name: False})
-    with pytest.raises(Arrived):
-        execute(path, {name: True})
 
 
 @pytest.mark.parametrize(("path", "name"), [case for case in CASES if case.values[1] in RUNNING])
