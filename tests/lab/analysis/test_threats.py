@@ -6,7 +6,6 @@ import matplotlib.pyplot as plt
 import pandas as pd
 import pytest
 
-from dynattn_lite import DynamicAttention
 from dynattn_lite.lab import Profile, metrics
 from dynattn_lite.lab.pages import bars, threats
 from dynattn_lite.lab.studies import Claim, paper_rows, query_claims, threat_claims, verdicts
@@ -15,15 +14,19 @@ QUERIED = ["ASR_D", "ASR_Q", "Query", "ACC under attack"]
 THEIRS = paper_rows("amazon")
 
 
+def out_of(total, count):
+    return metrics.share([1] * count + [0] * (total - count))
+
+
 def tenths(count):
-    return metrics.share([1] * count + [0] * (10 - count))
+    return out_of(10, count)
 
 
 @pytest.fixture
 def ours(tidy):
     """Each defence adds a tenth, prefixes add one, and PWWS adds two. The tuned prefix met no queries from PWWS."""
     cells = {}
-    for victim, (place, name) in product(("fine", "prefix"), enumerate(threats.ORDER)):
+    for victim, (place, name) in product(("fine", "prefix"), enumerate(threats.DEFENCES)):
         cells[victim, "", name, "ACC"] = tenths((9, 5, 8, 7, 4)[place])
         for attack, measure in product(("textfooler", "pwws"), ["ASR_S", "ASR_M", *QUERIED]):
             cells[victim, attack, name, measure] = tenths(place + (victim == "prefix") + 2 * (attack == "pwws"))
@@ -59,13 +62,6 @@ def test_only_attacks_are_ever_averaged(ours):
         ours.one("ASR_S", defence="misspelt")
 
 
-def test_findings_say_nothing_of_an_attack_that_was_not_run(ours):
-    paper, tuned, dropout = threats.findings(ours, "prefix", DynamicAttention()).splitlines()[2:]
-    assert "and accuracy by +10.0 points" in paper and "and accuracy by +30.0 points" in dropout
-    assert "ASR_Q by +10.0 points" in paper and "ASR_Q by +30.0 points" in dropout
-    assert "40.0%" in tuned and "query" not in tuned
-
-
 def test_claims_on_queries_average_the_same_attacks_on_both_sides(ours):
     of_dropout, of_victims = query_claims("Table IV", ours, THEIRS, "prefix")
     assert of_victims.paper == pytest.approx((0.7848 + 0.8819) / 2 - (0.4753 + 0.6129) / 2)  # without TextBugger
@@ -79,12 +75,51 @@ def test_no_claim_rests_on_a_query_attack_that_was_not_run(ours):
         return {each.claim for find in (threat_claims, query_claims) for each in find("", its, THEIRS, "prefix")}
 
     assert claimed() - claimed("dropout", "fusion") == {
-        "prefix pwws: fusion's ASR_D is below dynamic attention's",
-        "prefix: dropout's ASR_Q is below dynamic attention's",
+        "prefix, pwws: with dropout added, fewer wins hold",
+        "prefix: fewer query attacks win against dropout than against the paper's setting",
     }
     assert claimed("dropout", "fusion") - claimed("dropout", "fusion", "dynamic attention") == {
-        f"prefix pwws: dynamic attention {words}" for words in ("lowers ASR_D", "lowers ASR_Q", "raises Query")
+        "prefix, pwws: fewer wins hold when sent again",
+        "prefix, pwws: fewer query attacks win",
+        "prefix, pwws: an attack needs more queries",
     }
+
+
+@pytest.fixture
+def judged(tidy):
+    """Table V's claims on e-mails, for a setting that stops 80% of ready-made texts and loses so many points."""
+
+    def judged(points_lost):
+        cells = {
+            ("fine", "", "none", "ACC"): out_of(500, 490),
+            ("fine", "", "dynamic attention", "ACC"): out_of(500, 490 - round(5 * points_lost)),
+            ("fine", "pwws", "none", "ASR_S"): out_of(100, 100),
+            ("fine", "pwws", "dynamic attention", "ASR_S"): out_of(100, 20),
+        }
+        return {each.measure: each for each in threat_claims("Table V", tidy(cells), paper_rows("enron"), "fine")}
+
+    return judged
+
+
+def test_a_gain_on_a_ruined_model_is_inconclusive(judged):
+    sound, ruined = judged(points_lost=10)["ASR_S"], judged(points_lost=27)["ASR_S"]
+    assert sound.ours == ruined.ours
+    assert (sound.verdict, sound.reason) == ("reproduced", "")
+    assert (ruined.verdict, ruined.reason) == ("inconclusive", "the setting loses 27 points of clean accuracy")
+
+
+def test_a_clear_loss_does_not_count_as_keeping_accuracy(judged):
+    kept = judged(points_lost=2.6)["ACC"]
+    assert kept.ours.value == pytest.approx(-0.026)
+    assert kept._replace(doubt="").verdict == "reproduced"  # its interval reaches the paper's loss of 1.5 points
+    assert kept.verdict == "inconclusive" and "the loss is clear" in kept.reason
+    assert judged(points_lost=0.4)["ACC"].verdict == "reproduced"
+
+
+def test_a_doubt_does_not_soften_a_failure(judged):
+    kept = judged(points_lost=27)["ACC"]
+    assert kept.doubt
+    assert (kept.verdict, kept.reason) == ("not reproduced", "")
 
 
 def test_verdicts_are_counted_over_attacks_for_each_victim():
@@ -125,27 +160,33 @@ def test_a_setting_of_ones_own_is_not_forced_on_the_other_victims(setting):
 def test_a_comparison_is_worded_in_the_papers_direction(ours):
     prompt = ours.replace({"victim": {"prefix": "prompt"}})
     assert [next(query_claims("", prompt, THEIRS, victim)).claim for victim in ("fine", "prompt")] == [
-        "fine: dropout's ASR_Q is below dynamic attention's",
-        "prompt: dropout's ASR_Q is above dynamic attention's",
+        "fine: fewer query attacks win against dropout than against the paper's setting",
+        "prompt: more query attacks win against dropout than against the paper's setting",
     ]
 
 
 def test_a_victims_figure_shows_what_each_defence_costs_with_no_attack(ours):
-    threats.draw(ours, THEIRS, "fine")
-    ax = plt.gcf().axes[-1]
-    plt.close()
-    assert [each.get_text() for each in ax.get_xticklabels()] == ["clean", "textfooler", "pwws"]
-    assert [group[0].get_height() for group in ax.containers] == pytest.approx([0.9, 0.5, 0.8, 0.7, 0.4])
-    assert [bar.get_height() for bar in ax.containers[1]] == pytest.approx([0.5, 0.1, 0.3])
-    assert ax.lines[0].get_ydata()[0] == pytest.approx(0.93)  # the paper's undefended model
+    plt.close(figure := threats.figure(ours, THEIRS, "fine"))
+    clean, ready_made, _ = figure.axes
+    names = [each.get_text() for each in clean.get_yticklabels()]
+    assert names == ["no defence", "the paper's setting", "the tuned setting", "dropout"]
+    assert [bar.get_width() for bar in clean.patches] == pytest.approx([0.9, 0.5, 0.8, 0.7])
+    assert [bar.get_width() for bar in ready_made.patches] == pytest.approx([0.1, 0.2, 0.3, 0.4])
+    assert clean.lines[0].get_xdata()[0] == pytest.approx(0.93)  # the paper's undefended model
+
+
+def test_a_figure_shows_no_mean_that_lacks_an_attack(ours):
+    plt.close(figure := threats.figure(ours, THEIRS, "prefix"))
+    missing = [[text.get_position()[1] for text in ax.texts if text.get_text() == " not run"] for ax in figure.axes]
+    assert missing == [[], [], [threats.DEFENCES.index("tuned")]]
 
 
 def test_a_missing_bar_cannot_pass_for_zero():
     figure, ax = plt.subplots()
     bars(pd.DataFrame({"none": [tenths(0), None, metrics.share([])]}), label="ASR_Q", ax=ax)
     plt.close(figure)
-    assert [(text.get_position()[0], text.get_text().strip()) for text in ax.texts] == [(1, "not run"), (2, "no data")]
-    assert ax.get_xlim()[1] > 2.4
+    assert [(text.get_position()[1], text.get_text().strip()) for text in ax.texts] == [(1, "not run"), (2, "no data")]
+    assert max(ax.get_ylim()) > 2.4
 
 
 @pytest.mark.parametrize("corpus", ["amazon", "twitter", "enron"])
@@ -156,13 +197,15 @@ def test_the_larger_bert_stands_beside_the_papers_fine_tuned_rows(corpus):
 
 def test_the_paper_is_not_credited_with_comparing_two_fine_tuned_models(ours):
     claims = query_claims("", ours.replace({"victim": {"prefix": "larger"}}), THEIRS, "larger")
-    assert [each.claim for each in claims] == ["larger: dropout's ASR_Q is below dynamic attention's"]
+    assert [(each.defence, each.against) for each in claims] == [("dropout", "dynamic attention")]
 
 
-def test_resubmission_is_shown_once_for_each_defence(ours, monkeypatch):
+def test_the_full_table_has_clean_accuracy_once_and_every_other_measure_for_each_attack(ours, monkeypatch):
     shown = []
-    monkeypatch.setattr(threats, "table", lambda frame, paper: shown.append(frame))
-    threats.show(ours, None, "fine")
-    summary, *by_attack = shown
-    assert [each.value for each in summary.loc["ASR_M, mean of attacks"]] == pytest.approx([0.1, 0.2, 0.3, 0.4, 0.5])
-    assert [list(each) for each in by_attack] == [["ASR_S", *QUERIED]] * 2
+    monkeypatch.setattr(threats, "table", lambda frame, caption, paper, **_: shown.append((frame, paper)))
+    threats.full_table(ours, THEIRS, "prefix")
+    ((rows, paper),) = shown
+    assert list(rows.index) == [("no attack", "ACC"), *product(("textfooler", "pwws"), ["ASR_S", "ASR_M", *QUERIED])]
+    assert [each.value for each in rows.loc["pwws", "ASR_M"]] == pytest.approx([0.3, 0.4, 0.5, 0.6, 0.7])
+    assert pd.isna(rows["tuned"]["pwws", "ASR_Q"])
+    assert paper["none"]["pwws", "ASR_Q"] == pytest.approx(0.8819)
