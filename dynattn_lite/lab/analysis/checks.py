@@ -9,7 +9,7 @@ from ...defences import DynamicAttention
 from ..experiments.base import Experiment
 from ..experiments.queries import Predict, Replay
 from ..support.keys import digest
-from ..variants.randomness import Draws, what_draws
+from ..variants.randomness import Chance, what_draws
 
 LEAST_SUCCESSES = 20  # with fewer, a share's 95% interval can be over 40 points wide
 _LEAST_TEXTS = 5
@@ -56,7 +56,7 @@ def _problems(experiment: Experiment, frame: pd.DataFrame, undefended: pd.DataFr
 
 
 def _should_vary(experiment: Experiment) -> bool:
-    draws = what_draws(experiment.defence, experiment.victim.model) & ~Draws.PERHAPS  # a doubt is no fault
+    draws = what_draws(experiment.defence, experiment.victim.model) & ~Chance.PERHAPS  # a doubt is no fault
     return bool(draws) or all(isinstance(each, DynamicAttention) for each in experiment.defence)
 
 

@@ -30,6 +30,9 @@ class Results(pd.DataFrame):
     Its columns are ``victim``, ``data``, ``attack``, ``attacker``, ``defence`` and ``measure``; then ``value``,
     the 95% interval from ``low`` to ``high``, and ``n``; and last the ``estimate``, which keeps each text's result
     for a paired difference, and the ``experiment`` and the ``records`` that it came from.
+
+    >>> table = compare(lab, victim, reviews, {"none": (), "mine": DynamicAttention()}, n=20, measures="clean")
+    >>> accuracy, cost = table.one("ACC", defence="mine"), table.change("ACC", "mine")
     """
 
     @property
@@ -81,4 +84,6 @@ def _pooled(rows: pd.DataFrame) -> Estimate:
         return estimates[0]
     if mixed := [name for name in rows if name not in (*VALUES, "attack") and rows[name].nunique() > 1]:
         raise ValueError(f"these rows differ in their {mixed[0]}: choose one with {mixed[0]}=")
+    if rows["attack"].duplicated().any():
+        raise ValueError("several measurements have the same labels: tell them apart with assign before you join them")
     return metrics.pooled(estimates)

@@ -16,6 +16,8 @@ from .held import shuffled
 from .sources import DataError, Text, texts_of
 from .splits import Data
 from .userdata import LabelledTexts, read_labelled
+from .userdata.labels import Matcher
+from .userdata.vocabulary import is_number
 
 _EIGHTHS = ["validation", "test", "test", *["train"] * 5]
 _ORDER = ("test", "train", "validation")  # of the whole file, so that the texts which choose a setting come last
@@ -26,6 +28,21 @@ class _Reading(NamedTuple):
     version: str
     classes: tuple[str, ...] | None
     options: str  # as JSON
+
+    @property
+    def rows(self) -> tuple[str, str | None]:
+        return self.source, json.loads(self.options).get("part")
+
+    def by(self, classes: Sequence[str]) -> _Reading:
+        """With other classes. If this one was given any, each label keeps the meaning that they gave it."""
+        options = json.loads(self.options)
+        if self.classes:
+            by_place = any(Matcher(each, {}).unnamed for each in (self.classes, classes))
+            meant = {
+                value: place if by_place else self.classes[place] for value, place in _read(self).label_map.items()
+            }
+            options["label_map"] = (options.get("label_map") or {}) | meant
+        return self._replace(classes=tuple(classes), options=json.dumps(options))
 
 
 @dataclass(frozen=True)
@@ -81,10 +98,21 @@ class FileData(Data):
 
     def read_by(self, classes: Sequence[str], trained_on: Data | None = None) -> FileData:
         """The labels as a model's classes. A model that was trained on this file is given its test split alone."""
-        reading = self.reading if tuple(classes) == self.classes else self.reading._replace(classes=tuple(classes))
+        reading = self.reading if tuple(classes) == self.classes else self.reading.by(classes)
         name = _name(reading)
-        seen = isinstance(trained_on, FileData) and (trained_on.name == name or trained_on.reading[0] == reading[0])
+        seen = isinstance(trained_on, FileData) and (trained_on.name == name or trained_on.reading.rows == reading.rows)
         return replace(self, name=name, reading=reading, split="test" if seen and self.split == "all" else self.split)
+
+    def check_agrees(self, corpus: Data) -> None:
+        """A model that was trained on this file answers by place, so a corpus must have the same class in each."""
+        places = [
+            place if is_number(x) else Matcher(corpus.classes, {}).named(x) for place, x in enumerate(self.classes)
+        ]
+        if places != list(range(len(corpus.classes))):
+            raise DataError(
+                f"{self.title} has the classes {', '.join(self.classes)}, and {corpus.title} needs "
+                f"{', '.join(corpus.classes)}: give those to Data.from_file as classes, with a label_map"
+            )
 
     def _loaded(self) -> tuple[Sequence[Text], str]:
         return _splits(self.reading, self.max_words)[self.split]

@@ -32,6 +32,10 @@ class Data:
         split: ``train``, ``validation`` or ``test``.
         max_words: Longer texts are left out, except e-mails and WikiText paragraphs, which are cut.
         full: Read the whole corpus on the Hugging Face hub, and not the book's sample of it.
+
+    >>> films = Data("sample", max_words=20)
+    >>> films.classes, len(films.part("train").texts(5))
+    (('negative', 'positive'), 5)
     """
 
     name: str

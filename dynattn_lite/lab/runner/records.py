@@ -106,13 +106,19 @@ class Writer:
         if not (run := self._runs.get(digest(machine))):
             run = secrets.token_hex(3)
             started = datetime.now(UTC).isoformat(timespec="seconds")
-            about = {"started": started, "experiment": describe(self.experiment), "made_by": self.log.made_by}
+            settings = json.loads(json.dumps(describe(self.experiment)), object_hook=_without_words)
+            about = {"started": started, "experiment": settings, "made_by": self.log.made_by}
             lines.append({"format": FORMAT, "run": run, **about, **machine})
         lines += [{"format": FORMAT, "run": run, **record} for record in records]
         append(self.path, lines)
         self._runs[digest(machine)] = run
         self.log.runs += [line for line in lines if "made_by" in line]
         self.log.records |= {line["index"]: line for line in lines if "index" in line}
+
+
+def _without_words(settings: dict[str, Any]) -> dict[str, Any]:
+    """A list of words may come from private texts."""
+    return settings | {"words": digest(settings["words"])} if isinstance(settings.get("words"), list) else settings
 
 
 def append(path: Path, lines: Sequence[Mapping[str, Any]]) -> None:

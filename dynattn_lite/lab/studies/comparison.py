@@ -1,9 +1,10 @@
 """The one study of threat models, for the chapters, the audit and you."""
 
+import sys
 import warnings
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ from ..analysis.results import VALUES, Measured, Results
 from ..attacks import Recipe
 from ..contest import Contest, Draws, Runner, Setting
 from ..data import Data
+from ..data.from_file import FileData
 from ..experiments import Experiment
 from ..metrics import Estimate
 from ..support.validation import check_count, check_name
@@ -89,12 +91,17 @@ def compare(
 
     Warns:
         InvalidEvaluationWarning: A defence had no effect, its draws were frozen, or few attacks succeeded.
+
+    >>> defences = {"none": (), "fusion": (DynamicAttention(), DefensiveDropout())}
+    >>> table = compare(lab, victim, reviews, defences, ["pwws"], n=20, measures=["clean", "transfer"])
     """
     if not isinstance(defences, Mapping) or not defences:
         raise TypeError('defences must be a dictionary, such as {"none": (), "mine": DynamicAttention()}')
     if not isinstance(victim, Victim) or not isinstance(data, Data):
         raise TypeError("compare takes a Lab, a Victim and a Data, in that order")
     data = victim.reading(data)
+    if isinstance(data, FileData):
+        _tell_once(data.title, *data.notes)
     check_count("n", n := min(100, data.count()) if n is None else n)
     contest, recipes = Contest(victim, data, n, clean or n, seed, draws), _recipes(attacks)
     attackers, queried = attackers or {"believes": {}}, queried or {}
@@ -124,6 +131,12 @@ def compare(
     for problem in table.problems():
         warnings.warn(problem, InvalidEvaluationWarning, stacklevel=2)
     return table
+
+
+@cache
+def _tell_once(title: str, *notes: str) -> None:
+    for note in notes:
+        print(f"{title}: {note}", file=sys.stderr)
 
 
 def _experiment(contest: Contest, kind: str, recipe: Recipe, setting: Setting) -> Experiment:

@@ -10,7 +10,7 @@ from ..serving import Service
 from ..serving.lab_defence import LabDefence
 from ..serving.service import Classify
 from ..support.keys import seed_from
-from .randomness import Draws, what_draws
+from .randomness import Chance, what_draws
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Keyed(LabDefence):
     def around(self, service: Service) -> Any:
         if not (draws := what_draws([each for each in service.defence if each != self], service)):
             raise ValueError("Keyed needs a random defence beside it")
-        if Draws.ELSEWHERE in draws:
+        if Chance.ELSEWHERE in draws:
             raise ValueError("Keyed can fix only the draws that a ranker makes from its `keys`")
         return service.classifying(self._keyed)
 

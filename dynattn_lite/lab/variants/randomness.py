@@ -22,7 +22,7 @@ _BATCHES, _ROWS = 48, 8  # the least that a ranker is shown
 _LENGTHS = (6, 16, 40, 100, 512)
 
 
-class Draws(Flag):
+class Chance(Flag):
     NOTHING = 0
     FROM_KEYS = auto()  # which `Keyed` can fix
     ELSEWHERE = auto()
@@ -34,16 +34,16 @@ def is_random(defences: Sequence[Defence], on: Service | str | None = None) -> b
     return bool(what_draws(defences, on))
 
 
-def what_draws(defences: Sequence[Defence], on: Service | str | None = None) -> Draws:
-    found = Draws.NOTHING
+def what_draws(defences: Sequence[Defence], on: Service | str | None = None) -> Chance:
+    found = Chance.NOTHING
     for each in defences:
         if each.draws_at_random:
-            found |= Draws.FROM_KEYS
+            found |= Chance.FROM_KEYS
         if "ranker" in (own := _users_methods(each)):
-            found |= _watch(each, on) if on else Draws.PERHAPS
+            found |= _watch(each, on) if on else Chance.PERHAPS
         if own - {"ranker", "check"} and not _says_it_draws_nothing(each):
-            found |= Draws.PERHAPS  # it may do anything to any text, so no sample of texts would clear it
-    return found & ~Draws.FROM_KEYS if any(getattr(each, "fixes_the_draws", False) for each in defences) else found
+            found |= Chance.PERHAPS  # it may do anything to any text, so no sample of texts would clear it
+    return found & ~Chance.FROM_KEYS if any(getattr(each, "fixes_the_draws", False) for each in defences) else found
 
 
 def _users_methods(defence: Defence) -> set[str]:
@@ -58,16 +58,16 @@ def _says_it_draws_nothing(defence: Defence) -> bool:
     return "draws_at_random" in vars(type(defence)) and not defence.draws_at_random
 
 
-def _watch(defence: Any, on: Service | str) -> Draws:
+def _watch(defence: Any, on: Service | str) -> Chance:
     """Have a ranker rank every token in every layer. To read a source is to draw, as a draw may rarely show."""
-    found = Draws.NOTHING
+    found = Chance.NOTHING
 
     class Keys(Tensor):
         @classmethod
         def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
             nonlocal found
             if func.__name__ not in ("__get__", "__len__", "size"):  # their shape and device are no draw
-                found |= Draws.FROM_KEYS
+                found |= Chance.FROM_KEYS
             return super().__torch_function__(func, types, args, kwargs)
 
     try:
@@ -83,11 +83,11 @@ def _watch(defence: Any, on: Service | str) -> Draws:
                 rank = defence.ranker(tokenizer, ids, specials.in_ids(ids, None).text, keys)
                 answers.append([rank(scores.clone(), slice(None), layer).tolist() for layer in layers if rank])
             if answers[0] != answers[1] or _global_states() != states:
-                return found | Draws.ELSEWHERE
+                return found | Chance.ELSEWHERE
             if answers[0] != answers[2]:
-                found |= Draws.FROM_KEYS
+                found |= Chance.FROM_KEYS
     except Exception:  # the experiment itself will report a ranker or a model that is broken
-        return found | Draws.PERHAPS
+        return found | Chance.PERHAPS
     return found
 
 

@@ -33,6 +33,10 @@ class Victim(Identified):
         task: For an encoder-decoder or a language model, the words put before each text, such as ``"summarize: "``.
         backdoor: A ``BadNets`` or a ``POR`` from ``victims.backdoors``, to plant during training.
         hardening: An ``AdversarialTraining``, a ``Bottleneck`` or a ``Practice`` from ``victims.hardening``.
+
+    >>> victim = Victim("sentence-transformers/all-MiniLM-L6-v2", Data("amazon"), tuning="prefix")
+    >>> victim.name
+    'all-minilm-l6-v2-amazon-prefix'
     """
 
     model: str
@@ -100,6 +104,8 @@ class Victim(Identified):
 
     def reading(self, data: Data) -> Data:
         """The texts as this victim is to meet them: a file's labels are matched to its classes."""
+        if isinstance(self.data, FileData) and data.classes and not isinstance(data, FileData):
+            self.data.check_agrees(data)
         if not isinstance(data, FileData) or self.task is not None:
             return data
         return data.read_by(self.data.classes if self.data else labels_of(self.model), self.data)

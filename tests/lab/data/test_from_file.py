@@ -1,12 +1,15 @@
 """A user's file, wherever a corpus goes."""
 
+import json
+import re
 import shutil
 
 import pandas as pd
 import pytest
 import transformers
 
-from dynattn_lite.lab import Attack, Data, Lab, Predict, Profile, Victim, metrics
+from dynattn_lite import KnownWords
+from dynattn_lite.lab import Attack, Data, Lab, Predict, Profile, Victim, compare, metrics
 from dynattn_lite.lab.data import DataError
 from dynattn_lite.lab.support.keys import digest
 from dynattn_lite.lab.variants import HideRare
@@ -65,3 +68,49 @@ def test_an_edited_file_is_another_corpus(tmp_path):
 def test_a_chapter_refuses_a_file_that_it_cannot_split(tmp_path):
     with pytest.raises(DataError, match="12 distinct texts, too few"):
         Profile.named("book").with_file(str(save(tmp_path / "a.csv", ROWS[:12])))
+
+
+@pytest.mark.parametrize(
+    ("models", "place_of_positive"), [(("NEGATIVE", "POSITIVE"), 1), (("pos", "neg"), 0), (("LABEL_0", "LABEL_1"), 0)]
+)
+def test_the_classes_that_were_given_say_what_numbers_mean(tmp_path, models, place_of_positive):
+    data = Data.from_file(save(tmp_path / "a.csv", names=(1, 0)), classes=["positive", "negative"])
+    positive = {text for text, label in data.read_by(models).texts() if label == place_of_positive}
+    assert positive == {text for text, label in ROWS if label}
+
+
+def test_a_model_that_was_trained_on_a_file_meets_only_corpora_with_its_classes(tmp_path, small_bert):
+    def on_sample(*names):
+        return Predict(Victim(small_bert, Data.from_file(save(tmp_path / "a.csv", names=names))), Data("sample"), n=1)
+
+    assert on_sample("Neg", "Pos").data == on_sample(0, 1).data == Data("sample")
+    with pytest.raises(DataError, match="has the classes good, poor, and sample needs negative, positive"):
+        on_sample("poor", "good")
+
+
+def test_another_part_of_the_training_file_is_tested_whole(tmp_path, small_bert):
+    rows = [{"text": text, "label": label} for text, label in ROWS]
+    (path := tmp_path / "parts.json").write_text(json.dumps({"train": rows[:70], "test": rows[70:]}))
+    train, test = (Data.from_file(path, part=part) for part in ("train", "test"))
+    assert Victim(small_bert, train).reading(test).count() == 50
+
+
+@pytest.mark.parametrize("separator", ",\t")
+@pytest.mark.parametrize("columns", [["text", "label"], ["label", "text"]])
+@pytest.mark.parametrize("start", ["@united ", "hey @united ", "~so "])
+def test_a_mention_in_every_text_is_no_separator(tmp_path, separator, columns, start):
+    rows = [(start + re.sub("[^a-z ]", "", text).strip(), ("negative", "positive")[label]) for text, label in ROWS]
+    frame = pd.DataFrame(rows, columns=["text", "label"])
+    frame[columns].to_csv(tmp_path / "a.csv", sep=separator, index=False, header=False)
+    assert {text for text, _ in Data.from_file(tmp_path / "a.csv").texts()} == set(frame.text)
+
+
+def test_a_comparison_reports_the_guesses_and_keeps_private_words_out_of_records(tmp_path, victim, capsys):
+    data = Data.from_file(save(tmp_path / "guessed.csv", [*ROWS, ROWS[0]], names=(0, 1)))
+    defences = {"mine": KnownWords(["smithson", "the", "film"])}
+    table = compare(Lab(tmp_path / "out"), victim, data, defences, n=3, measures="clean")
+    assert re.search("Labels were read '0' as .*repeat another's text: 1", capsys.readouterr().err, re.DOTALL)
+    (stored,) = tmp_path.glob("out/records/*/*.jsonl")
+    assert "KnownWords" in stored.read_text() and "smithson" not in stored.read_text()
+    with pytest.raises(ValueError, match="same labels"):
+        pd.concat([table, table]).one("ACC")

@@ -11,7 +11,7 @@ from . import table as limits
 from .table import Table, cell, check_size, failing_as
 from .vocabulary import is_unnamed
 
-_SEPARATORS = "\t,;|@~"
+_USUAL, _RARE = "\t,;|", "@~"
 _SAMPLE = 100_000  # characters
 _LINE = re.compile(r"[^\r\n]*+(?:\r\n?|\n)|[^\r\n]+")
 _FASTTEXT = re.compile(r"(?<!\S)__label__[^\s,;|]+(?!\S)")
@@ -21,7 +21,7 @@ _NO_LABELS = f"no label column was found beside the texts; part the two with a t
 
 
 def read_delimited(text: str, notes: list[str]) -> Table:
-    check_size(rows=text.count("\n") // 5, cells=max(map(text.count, _SEPARATORS + "\r")))  # a text may span lines
+    check_size(rows=text.count("\n") // 5, cells=max(map(text.count, _USUAL + _RARE + "\r")))  # a text may span lines
     declared = re.match(r'"?sep=([^\r\n" ])"?[,;\t]*(?=[\r\n])', text, re.IGNORECASE)
     text = text[declared.end() :] if declared else text
     lines = [line for line in re.split("[\r\n]", text[:_SAMPLE].replace("\0", "")) if line.strip()]
@@ -32,7 +32,11 @@ def read_delimited(text: str, notes: list[str]) -> Table:
     if all(map(_NUMBERED.match, lines)) and not all(re.search(r"\t|[,;|] ?[\w.]+\s*$", line) for line in lines):
         return _prefixed(text, _NUMBERED)
     sample = "\n".join(lines[: -1 if len(text) > _SAMPLE else None] or lines)
-    found = _best_dialects(sample, declared[1] if declared else _SEPARATORS)
+    # Every tweet may start with an @, so a mark that opens a word on most lines is no separator.
+    rare = "".join(
+        mark for mark in _RARE if not _most([bool(re.search(rf"(?<![^\s,;|\"']){mark}\w", x)) for x in lines])
+    )
+    found = _best_dialects(sample, declared[1] if declared else _USUAL + rare)
     separators = {declared[1]} if declared else {each.delimiter for each in found}
     if len(separators) > 1 or not (separator := separators.pop()):
         raise DataError(_NO_LABELS)
