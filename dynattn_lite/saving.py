@@ -23,7 +23,7 @@ from .engine.switching import Wrapper
 FILE, FORMAT = "dynattn.json", 1
 _SAFE = {"use_safetensors": True, "trust_remote_code": False}
 _ADAPTER = "adapter_config.json"
-_CONFIGS = ("config.json", _ADAPTER)
+_ELSEWHERE = {"subfolder", "revision", "token", "cache_dir"}
 # Blank lines end a defended save's configuration. An undefended save over it drops them, and so shows itself.
 _SEAL = "\n\n\n"
 
@@ -45,25 +45,41 @@ def _save(
     if options.get("push_to_hub"):
         raise ValueError("push_to_hub=True would upload the model without its defence: call model.push_to_hub")
     base = model.get_base_model() if hasattr(type(model), "get_base_model") else model
+    stock = base if isinstance(base, transformers.PreTrainedModel) else plan.backbone.module
     setting = {
         "format": FORMAT,
         "defences": [{"kind": _name(type(each)), "settings": _settings(each)} for each in defences],
         "model": type(base).__name__,
-        "attention": base.config._attn_implementation,
+        "attention": stock.config._attn_implementation,
+        "adapter": (adapter := _adapters_folder(model)),
         # An adapter's folder holds no configuration of its own.
-        "labels": base.config.id2label,
-        "padding": getattr(base.config, "pad_token_id", None),
-        "vocabulary": len(base.get_input_embeddings().weight),
+        "labels": stock.config.id2label,
+        "problem": getattr(stock.config, "problem_type", None),
+        "padding": getattr(stock.config, "pad_token_id", None),
+        "vocabulary": len(stock.get_input_embeddings().weight),
         "tokenizer": plan.tokenizer is not None,
     }
     result, folder = save(save_directory, *args, **options), Path(save_directory)
     if plan.tokenizer is not None:
         plan.tokenizer.save_pretrained(folder)
     (folder / FILE).write_text(json.dumps(setting, indent=2), encoding="utf-8")
-    for config in filter(Path.is_file, (folder / name for name in _CONFIGS)):
+    for config in filter(Path.is_file, (folder / name for name in _configs(adapter))):
         config.write_text(config.read_text(encoding="utf-8").rstrip() + _SEAL, encoding="utf-8")
     warnings.warn("the defence is saved: dynattn_lite.load restores it, and from_pretrained will not", stacklevel=3)
     return result
+
+
+def _adapters_folder(model: Any) -> str | None:
+    """Where the active adapter is saved, within the model's folder. None if whole weights are."""
+    if not hasattr(type(model), "get_base_model"):
+        return "" if getattr(model, "_hf_peft_config_loaded", False) else None
+    if len(active := model.active_adapters) != 1:
+        raise ValueError(f"load restores one adapter, and {active} are active: merge them, or set one")
+    return "" if active[0] == "default" else f"{active[0]}/"
+
+
+def _configs(adapter: str | None) -> set[str]:
+    return {"config.json", _ADAPTER, (adapter or "") + _ADAPTER}
 
 
 def _warn_of_a_later_adapter(state_dict: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -95,7 +111,13 @@ def _build(kind: type[Defence], settings: dict[str, Any]) -> Defence:
 
 
 def stored_defences(folder: str | Path, *kinds: type[Defence]) -> tuple[Defence, ...]:
-    """The defences saved in a folder or under a hub name, or ``()``. `kinds` are as in `load`."""
+    """The defences saved in a folder or under a hub name, or ``()``. `kinds` are as in `load`.
+
+    >>> with defend(model, DefensiveDropout(0.2), tokenizer=tokenizer):
+    ...     model.save_pretrained("defended")
+    >>> stored_defences("defended")
+    (DefensiveDropout(rate=0.2, decoder=False),)
+    """
     setting = _read(folder)
     return tuple(_defence(each["kind"], each["settings"], kinds) for each in setting["defences"]) if setting else ()
 
@@ -107,7 +129,11 @@ def _defence(name: str, settings: dict[str, Any] | None, kinds: tuple[type[Defen
     if settings is None:
         raise ValueError(f"JSON could not hold the settings of {name}: use from_pretrained, and call defend again")
     if kind is None:
-        remedy = f"pass the class, as in load(folder, {short})" if module else "upgrade dynattn-lite"
+        remedy = (
+            f"pass the class, as in load(folder, {short}), and test it with compare"
+            if module
+            else "upgrade dynattn-lite"
+        )
         raise ValueError(f"the model was saved with {name}, and no code is loaded from a file: {remedy}")
     return _build(kind, settings)
 
@@ -124,7 +150,7 @@ def _read(folder: str | Path) -> dict[str, Any] | None:
         raise ValueError(f"{file} has format {setting['format']}, not {FORMAT}: upgrade dynattn-lite")
     if not named:
         raise ValueError(f"{file} is damaged: it names no defence")
-    for config in filter(None, (_find(folder, name) for name in _CONFIGS)):
+    for config in filter(None, (_find(folder, name) for name in _configs(setting.get("adapter")))):
         if not config.read_text(encoding="utf-8").endswith(_SEAL):
             raise ValueError(
                 f"{config} was rewritten after the defence was saved, as an undefended save does. "
@@ -139,6 +165,8 @@ def _find(folder: str | Path, name: str) -> Path | None:
 
 
 def load_undefended(folder: str | Path, options: dict[str, Any]) -> tuple[nn.Module, Any]:
+    if refused := _ELSEWHERE & options.keys():  # the weights would come from one place, and the defence from another
+        raise TypeError(f"load takes no {min(refused)}: give the very folder, as snapshot_download returns it")
     if not (setting := _read(folder)):
         raise ValueError(f"{folder} has no {FILE}, so it was not saved defended: use from_pretrained, and call defend")
     kind: Any = getattr(transformers, setting["model"], None)
@@ -150,8 +178,10 @@ def load_undefended(folder: str | Path, options: dict[str, Any]) -> tuple[nn.Mod
     # Any other backend would be refused, and its name could fetch a kernel's code.
     backend = "sdpa" if setting["attention"] == "sdpa" else "eager"
     options = {"dtype": "auto", "attn_implementation": backend} | options | _SAFE
-    if adapter := _find(folder, _ADAPTER):
-        model = _load_adapter(kind, folder, adapter, setting, options)
+    if setting["adapter"] is not None:
+        model = _load_adapter(kind, folder, setting, options)
+    elif _find(folder, _ADAPTER):  # from_pretrained would put it on
+        raise ValueError(f"{folder} also holds an earlier adapter: delete its {_ADAPTER}")
     else:
         model = kind.from_pretrained(folder, **options)
     if not setting["tokenizer"]:
@@ -159,17 +189,18 @@ def load_undefended(folder: str | Path, options: dict[str, Any]) -> tuple[nn.Mod
     return model.eval(), transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
 
 
-def _load_adapter(kind: Any, folder: str | Path, config: Path, setting: dict[str, Any], options: dict[str, Any]) -> Any:
+def _load_adapter(kind: Any, folder: str | Path, setting: dict[str, Any], options: dict[str, Any]) -> Any:
     import peft
 
-    if not _find(folder, "adapter_model.safetensors"):
+    config, weights = (_find(folder, setting["adapter"] + name) for name in (_ADAPTER, "adapter_model.safetensors"))
+    if not config or not weights:
         raise ValueError(f"{folder} has no adapter_model.safetensors, and pickled weights are never loaded")
     if not (name := json.loads(config.read_text(encoding="utf-8")).get("base_model_name_or_path")):
         raise ValueError(f"the adapter does not name its base model: set base_model_name_or_path in {config}")
     labels = {int(index): label for index, label in setting["labels"].items()}
     head = {"id2label": labels, "label2id": {label: index for index, label in labels.items()}}
     base = kind.from_pretrained(name, ignore_mismatched_sizes=True, **head | options)
-    base.config.pad_token_id = setting["padding"]
+    base.config.pad_token_id, base.config.problem_type = setting["padding"], setting["problem"]
     if setting["vocabulary"] != len(base.get_input_embeddings().weight):
         base.resize_token_embeddings(setting["vocabulary"], mean_resizing=False)
-    return peft.PeftModel.from_pretrained(base, str(folder))
+    return peft.PeftModel.from_pretrained(base, str(config.parent))

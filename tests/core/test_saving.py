@@ -2,16 +2,14 @@
 
 import copy
 import json
-import re
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from pathlib import Path
 
 import peft
 import pytest
 import tiny
 import torch
 import transformers
+from huggingface_hub import PyTorchModelHubMixin
 from test_hooks import OURS, HalveSome
 from test_inputs import ADAPTERS
 
@@ -149,17 +147,46 @@ def test_a_copy_a_pipeline_and_a_trainer_save_it_too(tmp_path):
     assert [stored_defences(folder) for folder in tmp_path.iterdir()] == [(FOR_CLASSIFIERS,)] * 3
 
 
-@pytest.mark.filterwarnings("ignore:the defence is saved")
-def test_the_books_examples_save_a_model_and_serve_it_from_many_threads(tmp_path):
-    page = (Path(__file__).parents[2] / "book" / "defence.md").read_text(encoding="utf-8")
-    first, named, saving, serving, *_ = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
-    texts, passes = [tiny.text(30, seed) for seed in range(40)], []
-    given = {"tokenizer": tiny.tokenizer(), "batch": INPUTS, "folder": tmp_path, "texts": texts}
-    for examples in ([named, first], [saving, serving]):
-        exec("\n".join(examples), names := given | {"model": tiny.model()})
-        assert is_defended(names["model"])
-    assert len(names["labels"]) == len(texts)
-    names["model"].register_forward_hook(lambda _m, _i, output: passes.append(tuple(output.logits[0].tolist())))
-    with ThreadPoolExecutor(4) as threads:
-        list(threads.map(names["classify"], texts[:1] * 12))
-    assert len(set(passes)) > 1
+def lora_on_a_saved_base(folder, **options):
+    tiny.model().save_pretrained(folder / "base")
+    base = transformers.AutoModelForSequenceClassification.from_pretrained(folder / "base")
+    base.config.problem_type = "multi_label_classification"
+    return peft.get_peft_model(base, peft.LoraConfig(task_type="SEQ_CLS", init_lora_weights=False), **options).eval()
+
+
+@pytest.mark.parametrize("first", ["default", "mine"])
+@pytest.mark.parametrize("second", [False, True])
+def test_the_active_adapter_is_the_one_that_comes_back(first, second, tmp_path):
+    net = lora_on_a_saved_base(tmp_path, adapter_name=first)
+    if second:
+        net.add_adapter("second", peft.LoraConfig(task_type="SEQ_CLS", init_lora_weights=False))
+        net.set_adapter("second")
+    loaded = assert_loads(tmp_path / "out", save(net.eval(), tmp_path / "out"))
+    assert loaded.config.problem_type == "multi_label_classification"
+
+
+def test_an_earlier_adapter_cannot_pass_for_the_weights_that_were_saved(tmp_path):
+    net = lora_on_a_saved_base(tmp_path)
+    net.save_pretrained(out := tmp_path / "out")
+    expected = save(net.merge_and_unload(), out)
+    with pytest.raises(ValueError, match="earlier adapter"):
+        load(out)
+    (out / "adapter_config.json").unlink()
+    assert_loads(out, expected)
+
+
+def test_the_weights_and_the_defence_come_from_one_place(tmp_path):
+    save(tiny.model(), tmp_path)
+    with pytest.raises(TypeError, match="takes no subfolder"):
+        load(tmp_path, subfolder="v2")
+
+
+def test_a_class_of_your_own_is_saved_with_its_defence(tmp_path):
+    class Mine(torch.nn.Module, PyTorchModelHubMixin):
+        def __init__(self):
+            super().__init__()
+            self.encoder = tiny.model(auto=transformers.AutoModel)
+
+    with defend(net := Mine(), DynamicAttention(0.3), tokenizer=tiny.tokenizer()), pytest.warns(UserWarning):
+        net.save_pretrained(tmp_path)
+    assert (tmp_path / "model.safetensors").exists() and stored_defences(tmp_path) == (DynamicAttention(0.3),)

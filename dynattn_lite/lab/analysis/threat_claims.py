@@ -63,7 +63,8 @@ def query_claims(ref: str, ours: Results, theirs: pd.DataFrame, victim: str) -> 
         if one in measured.index and other in measured.index:
             paper, found = (each[one] - each[other] for each in (reported, measured))
             about = ours["data"].iloc[0], victim, "", one[1], other[1], "ASR_Q", victim
-            yield Claim(ref, _worded(words, paper), paper, found, 0.0, True, *about)
+            doubt = ruin(ours.change("ACC", ON, victim=victim)) if ON in other else ""
+            yield Claim(ref, _worded(words, paper), paper, found, 0.0, True, *about, doubt)
 
 
 def _shared_attacks(ours: Results, theirs: pd.DataFrame, victim: str) -> list[str]:

@@ -1,5 +1,6 @@
 """An audit from start to finish."""
 
+import copy
 import importlib.util
 import warnings
 from collections.abc import Mapping, Sequence
@@ -43,8 +44,6 @@ def audit(
 ) -> dict[str, Any]:
     """Find out whether a classifier should use dynamic attention, and with which setting.
 
-    It writes ``report.html``, ``summary.json`` and ``adversarial.csv``. The same call resumes.
-
     Args:
         model: A hub name, a folder, a peft adapter, or a model that you have loaded, which is left as it was.
         data: A file of labelled texts, or a hub data set. Default: the embedded sample.
@@ -68,6 +67,9 @@ def audit(
 
     Returns:
         What ``summary.json`` holds, or what a dry run has found.
+
+    >>> summary = audit(model, "reviews.csv", tokenizer=tokenizer, n=100)
+    >>> verdict = summary["recommendation"]["verdict"]
     """
     check_count("jobs", jobs, least=0)
     out, loaded, jobs = Path(out).expanduser(), not isinstance(model, str | PathLike), jobs or hardware.default_jobs()
@@ -99,6 +101,11 @@ def audit(
 
 
 def _saved(model: Any, tokenizer: Any, place: Path) -> Path:
+    # An adapter saves itself alone, and its base on disk may not be the one in memory.
+    if hasattr(model, "merge_and_unload"):
+        model = copy.deepcopy(model).merge_and_unload()
+    elif hasattr(model, "get_base_model") or getattr(model, "_hf_peft_config_loaded", False):
+        raise ValueError("this adapter cannot be merged into its model: save it, and audit that folder")
     name = Path(model.config.name_or_path).name.strip(".") or "model"
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "the defence is saved")

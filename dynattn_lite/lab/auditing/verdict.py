@@ -70,12 +70,15 @@ def judge(
             return verdict(
                 "transfer_only",
                 "Its measured cost is within your limit, and it stops some texts that were made against an undefended "
-                "copy. It showed no worthwhile gain against an attacker who can query your model.",
+                "copy. It showed no clear gain against an attacker who can query your model.",
                 f"Switch it on if attackers cannot query your model freely, and otherwise limit their queries.{wider}",
             )
         case "do_not_use" if any(map(stopping.does_harm, queried)):
             reason = "An attacker who can query the model does better with the defence on."
             return verdict("do_not_use", reason, f"Leave the defence off.{wider}")
+        case "do_not_use" if resubmitted.mean() >= stopping.WORTHWHILE:
+            reason = "It may gain against an attacker who tries again, but that gain is not clearly above zero."
+            return verdict("do_not_use", reason, f"Leave the defence off, or attack more texts with --n.{wider}")
         case "do_not_use":
             least = in_points(stopping.WORTHWHILE)
             reason = f"It showed no worthwhile gain, of {least} or more, against an attacker who tries again."

@@ -32,7 +32,7 @@ COLOURS = {
     "latent noise": "#F0E442",
 }
 _SAME = {"undefended": "none", "the paper's setting": "dynamic attention", "calibrated": "tuned", "defended": "default"}
-_NEUTRAL = ["#4D4038", "#A38B73", "#DDCDB5", "#000000"]  # for whatever has no hue of its own
+_NEUTRAL = ["#7A6250", "#B59F87", "#E3D5C0", "#3A302A"]  # for whatever has no hue of its own
 _MARKERS = "osD^vPX<>"
 _PAPERS: dict[str, Any] = {"marker": "D", "ls": "", "color": "black", "mfc": "white", "ms": 5}
 STYLE: dict[Any, Any] = {

@@ -6,7 +6,7 @@ from typing import Any
 
 from ...defences import Defence, DefensiveDropout, DynamicAttention, ProTransformer
 from ..studies.profiles import Profile
-from ..variants import HideRare, LatentNoise, Proofread, RareAndAttended, Vote
+from ..variants import HideRare, LatentNoise, Proofread, Vote
 
 _WORDS = {
     "none": "no defence",
@@ -118,8 +118,6 @@ def _one(defence: Defence) -> str:
             m = f"{low:.0%}" if low == high else f"{100 * low:.0f}–{high:.0%}"
             where = "" if layers is None else f", layers {' '.join(map(str, layers))}"
             return f"β {beta:g}, m {m}{where}".replace("-", "−")
-        case RareAndAttended(count=count, setting=setting):
-            return f"count {count}, {_one(setting)}"
         case HideRare(count=count):
             return f"count {count}"
         case Proofread(odds=odds):

@@ -9,6 +9,8 @@ from safetensors import SafetensorError, safe_open
 from transformers import AutoConfig
 from transformers.utils import cached_file
 
+from ... import saving
+
 _HEADS = ("classifier.out_proj.weight", "classification_head.out_proj.weight", "classifier.weight", "score.weight")
 
 
@@ -31,6 +33,10 @@ def read_config(name: str, base: str) -> Any:
     """The base's configuration with the adapter's classes."""
     shapes = _shapes(name)
     config = AutoConfig.from_pretrained(name if find(name, "config.json") else base, trust_remote_code=False)
+    if saved := find(name, saving.FILE):
+        setting = json.loads(saved.read_text(encoding="utf-8"))
+        config.id2label = {int(index): label for index, label in setting["labels"].items()}
+        config.label2id, config.problem_type = {label: i for i, label in config.id2label.items()}, setting["problem"]
     if heads := [shape for head in _HEADS for key, shape in shapes.items() if key.endswith(f".{head}")]:
         if heads[0][0] != config.num_labels:
             config.num_labels = heads[0][0]

@@ -97,7 +97,7 @@ def test_another_part_of_the_training_file_is_tested_whole(tmp_path, small_bert)
 
 @pytest.mark.parametrize("separator", ",\t")
 @pytest.mark.parametrize("columns", [["text", "label"], ["label", "text"]])
-@pytest.mark.parametrize("start", ["@united ", "hey @united ", "~so "])
+@pytest.mark.parametrize("start", ["@united ", "hey @united ", "~so ", "from me@home "])
 def test_a_mention_in_every_text_is_no_separator(tmp_path, separator, columns, start):
     rows = [(start + re.sub("[^a-z ]", "", text).strip(), ("negative", "positive")[label]) for text, label in ROWS]
     frame = pd.DataFrame(rows, columns=["text", "label"])

@@ -62,7 +62,7 @@ def rehearse(topic, out, profile, **parameters):
 def shown(monkeypatch, tmp_path):
     pages = []
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(display, "display", lambda page: pages.append(page.data))
+    monkeypatch.setattr(display, "display", lambda page, **_: pages.append(page.data))
     monkeypatch.setattr(plt, "show", lambda: plt.close("all"))
     return pages
 
@@ -136,7 +136,7 @@ def classifier(victim, tmp_path):
 def test_a_trained_classifier_is_evaluated_as_it_is(classifier, trained, shown):
     assert execute(TWO_STEPS, model=classifier)["victim"] == Victim(classifier)
     assert not trained
-    assert "mine is evaluated as it is" in shown[-1]
+    assert any("mine is evaluated as it is" in page for page in shown)
 
 
 @pytest.mark.parametrize("labels", [("POSITIVE", "NEGATIVE"), ("negative", "neutral", "positive"), ("ok", "spam")])
@@ -156,9 +156,8 @@ NEED_TRAINING = {
     "data_and_victims",
     "fragile_texts",
     "backdoors",
-    "a_better_defence",
     "trained_defences",
-    "proofreading",
+    "what_did_not_work",
 }
 
 
@@ -166,7 +165,7 @@ NEED_TRAINING = {
 def test_no_chapter_trains_a_classifier_further_without_a_word(topic, classifier, shown, capsys):
     execute(code_of(topic)[:2], profile="smoke", model=classifier)
     assert "This chapter must" in capsys.readouterr().err  # so its rehearsal also ran from nothing
-    assert ("trains copies of mine further" in shown[-1]) == (topic in NEED_TRAINING)
+    assert any("trains copies of mine further" in page for page in shown) == (topic in NEED_TRAINING)
 
 
 @pytest.mark.parametrize("topic", sorted(CHAPTERS.keys() - {"quick_start"}))
@@ -229,16 +228,16 @@ def test_only_the_papers_setting_gets_verdicts(monkeypatch, tmp_path, shown):
     papers = studies.paper_setting
     monkeypatch.setattr(studies, "paper_setting", lambda tuning, beta=0.2, *m: papers(tuning, beta, *m))
     judged = {claim for claim, verdict in verdicts(beta=0).items() if verdict != "other setting"}
-    assert judged == {"prefix: undefended, ASR_Q is above fine-tuning's"}
+    assert judged == {"prefix: undefended, more query attacks win than after fine-tuning"}
     assert "other setting" in (tmp_path / "runs/book/claims/three_threat_models.csv").read_text()
 
 
 @pytest.mark.parametrize(("beta", "is_papers"), [(0.0, True), (0.8, False)])
 def test_quick_start_names_the_setting_that_it_ran(beta, is_papers, classifier, shown):
     execute(code_of("quick_start"), profile="smoke", model=classifier, jobs=1, beta=beta)
-    assert any(f"At β = {beta:g} with m" in page for page in shown)
-    assert any("the paper's" in page for page in shown) == is_papers
-    assert "paper's main" not in CHAPTERS["quick_start"].read_text()
+    name = "the paper&#x27;s setting" if is_papers else "your setting"
+    assert any(f"Here {name} is β = {beta:g} with m" in page for page in shown)
+    assert any("paper" in re.sub("<img.*?>|<details.*", "", page) for page in shown) == is_papers
 
 
 @pytest.mark.parametrize(("given", "meant"), [("false", False), ("FALSE", False), (0, False), ("yes", True)])

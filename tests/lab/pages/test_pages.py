@@ -12,7 +12,7 @@ from dynattn_lite.lab.pages import display, plots, wording
 from dynattn_lite.lab.pages.wording import briefly
 from dynattn_lite.lab.support import paths
 from dynattn_lite.lab.support.keys import digest
-from dynattn_lite.lab.variants import HideRare, Keyed, LatentNoise, RareAndAttended, Vote
+from dynattn_lite.lab.variants import HideRare, Keyed, LatentNoise, Vote
 
 HOSTILE = '<script>alert("x")</script> & <b>'
 
@@ -37,7 +37,6 @@ def test_markup_in_a_text_stays_text(monkeypatch):
     [
         ((DynamicAttention(0.4, (0.1, 0.2)), Keyed(), Vote(3)), "β 0.4, m 10–20%; 3 votes"),
         ((DynamicAttention(0, (0.3, 0.3), layers=(-2, -1)),), "β 0, m 30%, layers −2 −1"),
-        ((RareAndAttended(3, DynamicAttention(0, (0.15, 0.15))),), "count 3, β 0, m 15%"),
         ((HideRare(5), ProTransformer(6)), "count 5; γ 6"),
         ((DefensiveDropout(0.15), LatentNoise(3.2)), "rate 0.15; size 3.2"),
     ],

@@ -95,7 +95,7 @@ def execute(path, parameters):
 def watch(monkeypatch, tmp_path):
     """Makes the chapter stop with `Arrived` when its calls into the project show the given text."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(display, "display", lambda _: None)
+    monkeypatch.setattr(display, "display", lambda *_, **__: None)
     monkeypatch.setattr(origins, "download", lambda name, *_: pytest.fail(f"the chapter went on to download {name}"))
     monkeypatch.setattr(profiles, "is_classifier", lambda model: False)
     monkeypatch.setattr(plt, "show", lambda: None)

@@ -38,9 +38,12 @@ def read_delimited(text: str, notes: list[str]) -> Table:
     )
     found = _best_dialects(sample, declared[1] if declared else _USUAL + rare)
     separators = {declared[1]} if declared else {each.delimiter for each in found}
-    if len(separators) > 1 or not (separator := separators.pop()):
+    separators = separators & {"\t"} or separators & set(_USUAL) or separators  # in a tie, the likelier wins
+    if len(separators) > 1:
+        raise DataError(f"its separator could be {' or '.join(map(repr, sorted(separators)))}; {_NAME_IT}")
+    if not (separator := separators.pop()):
         raise DataError(_NO_LABELS)
-    quote = _confirmed_quote(text, separator, {each.quotechar for each in found})
+    quote = _confirmed_quote(text, separator, {each.quotechar for each in found if each.delimiter == separator})
     if quote == "'":
         notes.append("Single quotes around a cell were read as its bounds, not as part of the text.")
     if not quote and '"' in text:
