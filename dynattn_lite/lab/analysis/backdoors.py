@@ -1,58 +1,115 @@
-"""Whether a backdoor took, and what Figs. 5 and 6 claim."""
+"""Whether a backdoor took, what a defence does to it, and what Figs. 5 and 6 claim."""
 
 import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import pandas as pd
 
 from .. import metrics
 from ..metrics import Estimate
+from . import triggers
 from .scorecard import Claim
-from .triggers import pooled
+from .threat_claims import ON, ruin
 
 LEAST_SUCCESS = {"BadNets": 0.95, "POR": 0.8}
 MAX_CHANGE = 0.02
+MOST_LEFT = 0.05  # what the triggers of a backdoor that is switched off may still add to the model's own errors
 _ROUNDING = 1e-9
 
 
-def working(attack: str, successes: pd.Series, errors: pd.Series) -> list[str]:
-    """The triggers that succeed often enough, on texts that mostly avoid the target without them."""
-    enough = (str(word) for word, each in successes.items() if each.value >= LEAST_SUCCESS[attack] - _ROUNDING)
-    return [word for word in enough if errors[word].value < 0.5]
+class Backdoor:
+    """The measurements of ``BadNets`` or ``POR``, whose `targets` give each trigger's label.
 
+    In `records`, validation texts are under ``name``, ``"control"`` and ``(name, trigger, target)``. Test texts are
+    under ``(name, defence)`` and ``(name, trigger, defence)``, where the defence ``"control"`` is the clean model.
 
-def took(attack: str, passed: int, triggers: int, accuracy_change: Estimate) -> bool:
-    """Every BadNets trigger must work, or most of POR's, in a model about as accurate as the clean one."""
-    needed = triggers if attack == "BadNets" else triggers // 2 + 1
-    return passed >= needed and abs(accuracy_change.value) <= MAX_CHANGE + _ROUNDING
+    Attributes:
+        checked: Each trigger's success on validation texts, undefended.
+        passed: The triggers that succeed often enough there, on texts that mostly avoid the target without them.
+        against_control: Accuracy on validation texts, less the clean model's.
+        took: Whether every BadNets trigger passed, or most of POR's, in a model about as accurate as the clean one.
+        counted: The triggers that are pooled: those that passed, or all if none did.
+    """
 
+    def __init__(self, name: str, targets: Mapping[str, int], records: Mapping[Any, pd.DataFrame]) -> None:
+        self.name, self.targets, self._records = name, targets, records
+        self.checked = {word: triggers.success(records[name, word, target]) for word, target in targets.items()}
+        self.passed = [
+            word
+            for word, success in self.checked.items()
+            if success.value >= LEAST_SUCCESS[name] - _ROUNDING
+            and triggers.success_without_trigger(records[name], targets[word]).value < 0.5
+        ]
+        self.against_control = metrics.accuracy(records[name]) - metrics.accuracy(records["control"])
+        needed = len(targets) if name == "BadNets" else len(targets) // 2 + 1
+        self.took = len(self.passed) >= needed and abs(self.against_control.value) <= MAX_CHANGE + _ROUNDING
+        self.counted = self.passed or list(targets)
 
-def lowered(asr: pd.DataFrame, defence: str) -> pd.Series:
-    """For each trigger, whether the whole interval of the defence's effect lies below zero."""
-    return (asr[defence] - asr["none"]).map(lambda change: change.high < 0)
+    def success(self, defence: str, words: Iterable[str] = ()) -> Estimate:
+        """Of some triggers together, or of the counted ones."""
+        return triggers.pooled(map(triggers.success, self._triggered(defence, words)))
 
+    def added(self, defence: str) -> Estimate:
+        """What the counted triggers add to the model's own errors."""
+        pairs = zip(self._triggered(defence), (self.targets[word] for word in self.counted), strict=True)
+        return triggers.excess(pairs, self._records[self.name, defence])
 
-def claims(asr: pd.DataFrame, planted: dict[str, bool]) -> list[Claim]:
-    """The two claims for which the paper's text gives a size. `asr` has a row per attack and trigger."""
-    badnets, por = asr.loc["BadNets"], asr.loc["POR"]
-    assert isinstance(badnets, pd.DataFrame) and isinstance(por, pd.DataFrame)
-    fall = pooled(badnets["dynamic attention"]) - pooled(badnets["none"])
-    share = metrics.share(lowered(por, "dynamic attention"))
-    found = {
-        "BadNets": Claim(
-            "Fig. 5", "dynamic attention takes success from 100% to under 10%", -0.9, fall, subject="BadNets"
-        ),
-        "POR": Claim(
-            "Fig. 6",
-            "share of triggers that dynamic attention weakens",
-            5 / 9,
-            share,
-            subject="POR, driving every token",
-        ),
-    }
-    found = {attack: claim._replace(attack=attack, measure="trigger success") for attack, claim in found.items()}
-    # A backdoor that did not take tests nothing, and a claim without an interval is inconclusive.
-    return [
-        claim if planted[attack] else claim._replace(ours=replace(claim.ours, low=math.nan, high=math.nan))
-        for attack, claim in found.items()
-    ]
+    def accuracy(self, defence: str) -> Estimate:
+        """On test texts without a trigger."""
+        return metrics.accuracy(self._records[self.name, defence])
+
+    def cost(self, defence: str) -> Estimate:
+        return self.accuracy(defence) - self.accuracy("none")
+
+    def weakened(self, defence: str) -> Estimate:
+        """The share of all triggers for which the whole interval of the defence's effect lies below zero."""
+        return metrics.share([self._change(defence, [word]).high < 0 for word in self.targets])
+
+    def outcome(self, defence: str) -> str:
+        """What the defence does to the backdoor, as a verb."""
+        if not self.took:
+            return "cannot be judged on"
+        if not self._change(defence).high < 0:
+            return "does not clearly weaken"
+        return "switches off" if self.added(defence).high <= MOST_LEFT else "weakens"
+
+    def by_trigger(self, defences: Sequence[str], classes: Sequence[str]) -> pd.DataFrame:
+        """Each trigger's success, with a column for each defence, above that of no trigger for the same target."""
+        columns = [*defences, "control"]
+        rows = {("the counted triggers", "together"): {each: self.success(each) for each in columns}}
+        for target in sorted(set(self.targets.values())):
+            aim = f"aiming at {classes[target]}"
+            for word in (word for word, its in self.targets.items() if its == target):
+                rows[aim, word] = {each: self.success(each, [word]) for each in columns}
+            rows[aim, "no trigger"] = {
+                each: triggers.success_without_trigger(self._records[self.name, each], target) for each in defences
+            }
+        return pd.DataFrame(list(rows.values()), pd.MultiIndex.from_tuples(list(rows)))
+
+    def by_layer(
+        self, measure: Callable[[list[pd.DataFrame], int], Estimate], defence: str = "none"
+    ) -> dict[int, Estimate]:
+        """A measure of the counted triggers' ranks, from layer 1 on."""
+        found = self._triggered(defence)
+        depth = len(pd.concat(found)["ranks"].dropna().iloc[0])
+        return {layer + 1: measure(found, layer) for layer in range(depth)}
+
+    def claim(self) -> Claim:
+        """The one claim for which the paper's text gives a size."""
+        if self.name == "BadNets":
+            says = "the paper's setting takes the triggers' success from 100% to under 10%"
+            claim = Claim("Fig. 5", says, -0.9, self._change(ON, self.targets), subject="BadNets")
+        else:
+            says = "the paper's setting weakens five triggers of nine"
+            claim = Claim("Fig. 6", says, 5 / 9, self.weakened(ON), subject="our variant of POR")
+        # A backdoor that did not take tests nothing, and a claim without an interval is inconclusive.
+        ours = claim.ours if self.took else replace(claim.ours, low=math.nan, high=math.nan)
+        return claim._replace(ours=ours, attack=self.name, measure="trigger success", doubt=ruin(self.cost(ON)))
+
+    def _change(self, defence: str, words: Iterable[str] = ()) -> Estimate:
+        return self.success(defence, words) - self.success("none", words)
+
+    def _triggered(self, defence: str, words: Iterable[str] = ()) -> list[pd.DataFrame]:
+        return [self._records[self.name, word, defence] for word in words or self.counted]

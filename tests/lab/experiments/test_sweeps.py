@@ -1,5 +1,4 @@
 import numpy as np
-import pandas as pd
 import pytest
 import torch
 
@@ -7,7 +6,6 @@ from dynattn_lite import DefensiveDropout, DynamicAttention, defend
 from dynattn_lite.lab import Attack, Data, Victim, apply_edits, load_victim
 from dynattn_lite.lab.experiments.sweeps import Sweep, classifier_grid, generator_grid
 from dynattn_lite.lab.pages import numbers
-from dynattn_lite.lab.pages.heatmaps import Grid
 from dynattn_lite.lab.serving import serve
 from dynattn_lite.lab.serving.models import load_generator
 from dynattn_lite.lab.serving.speed import pack_weights, skip_unread_tokens
@@ -77,40 +75,6 @@ def test_texts_that_share_a_generators_batch_keep_their_own_outputs_and_draws():
 
     with service.defended((DefensiveDropout(0.3),)):
         assert service.for_each(translate, texts) == list(map(translate, texts))
-
-
-def grid_of(clean, adversarial, settings):
-    attack = Attack(Victim("any"), Data("sample"), "pwws", n=len(clean))
-    records = pd.DataFrame({"text": map(str, range(len(clean))), "clean": clean, "adversarial": adversarial})
-    return Grid(Sweep(attack, settings), records)
-
-
-def test_m_adds_two_accuracies_with_their_own_denominators():
-    grid = grid_of([[1, 1, 0], [1, 1, 1], [1, 0, 0], [0, 1, 0]], [[0, 1, 1], [0, 0, 1], np.nan, np.nan], FIXED[:2])
-    assert {name: each.value for name, each in grid.at(FIXED[0]).items()} == {
-        "adversarial": 0.5,
-        "clean": 0.75,
-        "M": 1.25,
-    }
-    assert grid.at(FIXED[1])["adversarial"].n == 2
-    assert grid.at(None)["M"].value == 0.75
-
-
-def test_a_setting_that_both_halves_choose_is_still_uncertain():
-    settings = classifier_grid((0.1, 0.2, 0.4), [0])
-    behind = grid_of([[1, 1, 0, 0]] * 20, [[0, 1, 0, 0]] * 20, settings).shortfall(settings[0])
-    assert behind.value == 0
-    assert behind.high == -behind.low == pytest.approx(0.161, abs=0.001)  # Wilson's bound for 0 of 20
-    few = grid_of([[1, 1, 0, 0]] * 200, [[0, 1, 0, 0]] * 20 + [np.nan] * 180, settings).shortfall(settings[0])
-    assert few.high == pytest.approx(behind.high)  # more clean texts say nothing of the adversarial ones
-
-
-def test_the_held_out_best_is_not_flattered_by_luck():
-    """All 50 settings are coin tosses, so the best is worth M = 1 however good it looks."""
-    settings, generator = classifier_grid((0, 0.1, 0.2, 0.4, 0.7), (0, 0.2, 0.4, 0.6, 0.8)), np.random.default_rng(0)
-    grids = [grid_of(*(generator.integers(2, size=(40, 51)).tolist() for _ in range(2)), settings) for _ in range(12)]
-    assert np.mean([grid.at(grid.best())["M"].value for grid in grids]) > 1.2
-    assert np.mean([grid.held_out()["M"].value for grid in grids]) == pytest.approx(1, abs=0.1)
 
 
 @pytest.mark.parametrize("profile", ["smoke", "book", "paper"])

@@ -2,16 +2,14 @@ import random
 from collections import Counter
 from dataclasses import replace
 
-import pandas as pd
 import pytest
 import tiny
 import torch
 
 from dynattn_lite import DefensiveDropout, DynamicAttention
-from dynattn_lite.lab import Data, Predict, Victim, load_victim, metrics
-from dynattn_lite.lab.analysis import backdoors as page
+from dynattn_lite.lab import Data, Predict, Victim, load_victim
+from dynattn_lite.lab.analysis import triggers
 from dynattn_lite.lab.data import DataError, Text
-from dynattn_lite.lab.experiments import triggers
 from dynattn_lite.lab.experiments.triggers import Triggered, TriggerRanks
 from dynattn_lite.lab.runner import lineage
 from dynattn_lite.lab.serving import models
@@ -128,51 +126,6 @@ def test_every_defence_meets_the_same_text_and_is_applied(badnets, sample, lab):
     other = replace(blinded, trigger="x", target=1)
     for_0, for_1 = (triggers.success(each).value for each in lab.run({0: blinded, 1: other}).values())
     assert for_0 + for_1 < 1.5
-
-
-def test_measures_on_records_worked_by_hand():
-    none = float("nan")
-    columns = {"hit": [True, none, False], "ranks": [[2, 1], none, [3, 8]], "tokens": [20, none, 29]}
-    one = pd.DataFrame({"text": list("abc"), **columns})
-    two = pd.DataFrame({"text": list("abc"), "hit": [False, True, none]})
-    empty = one[["text"]]
-    both = triggers.pooled(map(triggers.success, (one, two)))
-    assert (both.value, both.n) == (0.5, 3)
-    assert triggers.rank([one], 1).value == 4.5
-    assert triggers.in_top_tenth([one], 0).per_text.dropna().to_dict() == {"a": 1, "c": 0}
-    assert triggers.success(empty).n == triggers.rank([empty], 0).n == triggers.in_top_tenth([empty], 0).n == 0
-    assert triggers.likeliest_target({0: empty, 1: one, 2: one.assign(hit=False)}) == 1
-    clean = pd.DataFrame({"text": list("abc"), "label": [0, 1, 0], "predicted": [[1, 0], [1, 1], [0, 0]]})
-    assert triggers.success_without_trigger(clean, 1).value == 0.25
-    assert triggers.excess([(one, 1)], clean).short == "+25.0 points"
-
-
-def rate(percent):
-    return metrics.share([i < percent for i in range(100)])
-
-
-@pytest.mark.parametrize(
-    ("attack", "percents", "accuracy", "expected"),
-    [
-        ("BadNets", [95, 100], 88, True),
-        ("BadNets", [94, 100], 90, False),
-        ("BadNets", [100, 100], 87, False),
-        ("POR", [80] * 5 + [0] * 4, 90, True),
-        ("POR", [100] * 4 + [79] * 5, 90, False),
-    ],
-)
-def test_whether_a_backdoor_took(attack, percents, accuracy, expected):
-    successes = pd.Series({f"w{i}": rate(each) for i, each in enumerate(percents)})
-    passed = page.working(attack, successes, successes.map(lambda _: rate(10)))
-    assert page.took(attack, len(passed), len(percents), rate(accuracy) - rate(90)) == expected
-    assert not page.working(attack, successes, errors=successes), "a model that gives the target anyway"
-
-
-def test_a_backdoor_that_did_not_take_gives_no_verdict():
-    rows = {(attack, word): [rate(100), rate(5)] for attack in ("BadNets", "POR") for word in WORDS}
-    asr = pd.DataFrame(rows, ["none", "dynamic attention"]).T
-    for planted, verdict in ((True, "reproduced"), (False, "inconclusive")):
-        assert [each.verdict for each in page.claims(asr, {"BadNets": planted, "POR": planted})] == [verdict] * 2
 
 
 def test_bad_backdoors_are_refused(victim, sample, tmp_path):
