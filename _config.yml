@@ -29,14 +29,22 @@ sphinx:
       - sphinx.ext.napoleon
       - sphinx-mathjax-offline
       - sphinxcontrib.bibtex
+      - sitetools.archive
+      - sitetools.downloads
       - sitetools.repository
       - sitetools.results
+      - sitetools.search
     autodoc_member_order: bysource
     autodoc_typehints: none
     bibtex_bibfiles: [book/references.bib]
     bibtex_reference_style: author_year
     myst_heading_anchors: 2
+    nb_code_prompt_show: Show the code
+    nb_code_prompt_hide: Hide the code
+    nb_render_markdown_format: myst # or a link in a computed sentence would lead to the source file
+    html_scaled_image_link: false # book.js enlarges figures
     html_static_path: [book/static]
-    html_css_files: [book.css]
+    html_css_files: [book.css, results.css]
+    html_js_files: [book.js]
     html_theme_options:
       navbar_persistent: []

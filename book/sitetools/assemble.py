@@ -9,7 +9,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from . import claims
+from . import archive, claims
 
 _SOURCES = ("_config.yml", "_toc.yml", "book", "notebooks", "data/results/benchmarks", claims.CLAIMS)
 
@@ -24,6 +24,7 @@ def assemble(root: Path, run: Path) -> None:
     site.mkdir()
     for name in _SOURCES:
         (shutil.copytree if (root / name).is_dir() else shutil.copy)(root / name, site / name)
+    archive.write(root, site / archive.PREPARED)
     for name, made in rerun.items():
         shutil.copy(run / "notebooks" / f"{name}.ipynb", site / "notebooks")
         (site / claims.CLAIMS / claims.file_of(name)).write_text(made["metadata"]["dynattn"]["claims"], "utf-8")

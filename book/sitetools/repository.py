@@ -1,22 +1,27 @@
-"""A Sphinx extension that fills in the repository's address, from DYNATTN_REPOSITORY.
+"""A Sphinx extension that says how to get the project, by the repository's address in DYNATTN_REPOSITORY.
 
 Colab opens notebooks from GitHub, and the committed ones hold no address. So the buttons lead to a
 branch to which the workflow pushes this build's copies.
+
+A page may hold text for one kind of build, in a comment that begins ``<!-- with an address`` or
+``<!-- without an address``. As plain Markdown it shows neither, so the rest must stand alone.
 """
 
 from __future__ import annotations
 
 import os
 import re
-from pathlib import Path
 
 from sphinx.application import Sphinx
 from sphinx.config import Config
 from sphinx.errors import ConfigError
 
+from . import archive
+
 BRANCH = "colab"
 COLAB = "https://colab.research.google.com"
-_BLANK = r"repository = \"\"  # @param"  # as a notebook's JSON spells it
+_GITHUB = "https://github.com/"
+_FOR_ONE_KIND = re.compile(r"<!-- (with|without) an address\n(.*?)-->", re.DOTALL)
 
 
 def address() -> str:
@@ -26,32 +31,40 @@ def address() -> str:
     return given
 
 
-def _filled(notebook: str) -> str:
-    return notebook.replace(_BLANK, rf"repository = \"{address()}\"  # @param")
+def pages_address() -> str:
+    """Where GitHub Pages publishes the repository's site, if there is a repository."""
+    if not address():
+        return ""
+    owner, name = address().removeprefix(_GITHUB).split("/")
+    host = f"{owner.lower()}.github.io"
+    return f"https://{host}" if name.lower() == host else f"https://{host}/{name}"
 
 
-def _add_buttons(_app: Sphinx, config: Config) -> None:
+def _how_to_run() -> str:
+    here = "[on your own machine](/book/running.md#install)"
+    if not address():
+        download = f'<a href="../{archive.FILE}" download>the source archive</a>'
+        return f"Download {download}, and run any chapter {here} or [on Colab](/book/running.md#on-colab)."
+    first = f"{COLAB}/github/{address().removeprefix(_GITHUB)}/blob/{BRANCH}/notebooks/01_quick_start.ipynb"
+    return f"[Open Quick start on Colab]({first}), or run any chapter {here}."
+
+
+def _configure(_app: Sphinx, config: Config) -> None:
     options, url = config.html_theme_options, address()
     # Left alone, the address would be Jupyter Book's own.
     options.update(repository_url=url, repository_branch=BRANCH, use_repository_button=bool(url))
     options["launch_buttons"] = {"colab_url": COLAB} if url else {}
-    first = f"{COLAB}/github/{url.removeprefix('https://github.com/')}/blob/{BRANCH}/notebooks/01_quick_start.ipynb"
-    link = f"[Open Quick start on Colab]({first})" if url else "[See how to open a chapter](running.md#on-colab)"
-    config.myst_substitutions = {**config.myst_substitutions, "colab_link": link}
+    config.myst_substitutions = {**config.myst_substitutions, "how_to_run": _how_to_run()}
 
 
-def _fill_page(_app: Sphinx, _name: str, source: list[str]) -> None:
-    source[0] = _filled(source[0])
-
-
-def _fill_downloads(app: Sphinx, error: Exception | None) -> None:
-    if not error:
-        for path in Path(app.outdir, "_sources").rglob("*.ipynb"):
-            path.write_text(_filled(path.read_text(encoding="utf-8")), encoding="utf-8")
+def _choose_text(_app: Sphinx, _name: str, source: list[str]) -> None:
+    kind = "with" if address() else "without"
+    source[0] = _FOR_ONE_KIND.sub(
+        lambda text: text[2].replace("REPOSITORY", address()) if text[1] == kind else "", source[0]
+    )
 
 
 def setup(app: Sphinx) -> dict[str, bool]:
-    app.connect("config-inited", _add_buttons)
-    app.connect("source-read", _fill_page)
-    app.connect("build-finished", _fill_downloads)
+    app.connect("config-inited", _configure)
+    app.connect("source-read", _choose_text)
     return {"parallel_read_safe": True}

@@ -1,4 +1,4 @@
-"""What a chapter's set-up cell does on Colab, once it has cloned the repository.
+"""What a chapter's set-up cell does on Colab, once it has cloned the repository or unpacked the archive.
 
 The cell runs this file by its path. Importing the package would load Colab's transformers 5, which
 TextAttack cannot use and which could then be replaced only by a restart. So this file needs nothing
@@ -18,12 +18,12 @@ DRIVE = Path("/content/drive")
 _BUILT_FOR_THE_GPU = ("torch", "torchvision", "torchaudio")
 
 
-def set_up(clone: str, keep_on_drive: bool = False, drive: Path = DRIVE) -> None:
-    """Install the clone, records included, and say where the chapter will compute and save."""
+def set_up(source: str, keep_on_drive: bool = False, drive: Path = DRIVE) -> None:
+    """Install the project in `source`, records included, and say where the chapter will compute and save."""
     if keep_on_drive:  # first, because it waits for the reader's consent
         _work_on_drive(drive)
     if importlib.util.find_spec("dynattn_lite") is None:
-        _install(clone)
+        _install(source)
     os.environ.setdefault("USE_TF", "0")  # transformers 4 would load Colab's TensorFlow for nothing
     from dynattn_lite.lab.support import hardware
 
@@ -42,14 +42,14 @@ def _work_on_drive(drive: Path) -> None:
     os.environ["DYNATTN_CACHE_DIR"] = str(folder / "cache")
 
 
-def _install(clone: str) -> None:
+def _install(source: str) -> None:
     if "transformers" in sys.modules and not metadata.version("transformers").startswith("4."):
         raise RuntimeError("attacks need transformers 4, and another is loaded: restart, and run this cell first")
     print("Installing dynattn-lite, which takes a few minutes.", flush=True)
     with TemporaryDirectory() as folder:
         constraints = Path(folder, "constraints.txt")
         constraints.write_text("\n".join(_versions_to_keep()))
-        command = [sys.executable, "-m", "pip", "install", "--quiet", "-c", str(constraints), f"{clone}[attack]"]
+        command = [sys.executable, "-m", "pip", "install", "--quiet", "-c", str(constraints), f"{source}[attack]"]
         # Colab shows nothing that a child process prints.
         pip = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
     if pip.returncode:

@@ -4,12 +4,14 @@ import importlib.util
 import os
 import subprocess
 import sys
+import tarfile
 from importlib import metadata
 from pathlib import Path
 from types import SimpleNamespace
 
 import nbformat
 import pytest
+from sitetools import archive
 
 from dynattn_lite.lab import colab
 from dynattn_lite.lab.chain import execution as chain
@@ -20,7 +22,7 @@ def set_up_cell(path):
     return next(cell for cell in nbformat.read(path, 4).cells if cell.cell_type == "code")
 
 
-CELL = set_up_cell(chain.chapters()[0]).source
+CELL = set_up_cell(chain.find(["three_threat_models"])[0]).source
 
 
 @pytest.fixture
@@ -42,30 +44,49 @@ def pip(monkeypatch):
     return pip
 
 
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    """A project whose set-up says where it lies, and a cell that takes `tmp_path` for Colab's folder."""
+    script = tmp_path / "dynattn-lite" / "dynattn_lite" / "lab" / "colab.py"
+    script.parent.mkdir(parents=True)
+    script.write_text("def set_up(source, keep_on_drive): print(__file__.removeprefix(source), keep_on_drive)")
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    return tmp_path / "dynattn-lite", CELL.replace('"/content/', f'"{tmp_path}/')
+
+
 @pytest.mark.parametrize("path", chain.chapters(), ids=lambda path: path.stem)
 def test_every_chapter_starts_alike_and_states_its_cost(path):
     cell = set_up_cell(path)
     assert cell.source == CELL
-    assert "hide-input" in cell.metadata.tags
-    assert "\n**Cost.**" in nbformat.read(path, 4).cells[0].source
+    assert "remove-cell" in cell.metadata.tags
+    assert any("**Cost.**" in each.source for each in nbformat.read(path, 4).cells)
 
 
-def test_the_cell_runs_the_clones_set_up_on_colab_alone(tmp_path, monkeypatch, capfd):
-    script = tmp_path / "dynattn_lite" / "lab" / "colab.py"
-    script.parent.mkdir(parents=True)
-    script.write_text("def set_up(clone, keep_on_drive): print('set up', keep_on_drive)")
+def test_the_cell_runs_a_clones_set_up_on_colab_alone(project, monkeypatch, capfd):
+    folder, cell = project
     for command in ("init", "add .", "-c user.name=test -c user.email= commit -m test"):
-        subprocess.run(["git", *command.split()], cwd=tmp_path, check=True, capture_output=True)
-    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
-    filled = CELL.replace('repository = ""', f'repository = "{tmp_path.as_uri()}"')
+        subprocess.run(["git", *command.split()], cwd=folder, check=True, capture_output=True)
+    filled = cell.replace('repository = ""', f'repository = "{folder.as_uri()}"')
 
     exec(filled, {})
     assert capfd.readouterr() == ("", "")
     monkeypatch.setitem(sys.modules, "google.colab", SimpleNamespace())
     exec(filled, {})
-    assert capfd.readouterr().out == "set up False\n"
-    with pytest.raises(ValueError, match="git address"):
-        exec(CELL, {})
+    assert capfd.readouterr().out == "/dynattn_lite/lab/colab.py False\n"
+
+
+def test_without_an_address_the_cell_takes_the_uploaded_archive(project, monkeypatch, capfd):
+    folder, cell = project
+    monkeypatch.setitem(sys.modules, "google.colab", SimpleNamespace())
+    with pytest.raises(ValueError, match=f"upload {archive.FILE}"):
+        exec(cell, {})
+
+    (folder / "_toc.yml").write_text("root: index")
+    archive.write(folder, folder.with_name(archive.FILE))
+    if not hasattr(tarfile, "data_filter"):  # Colab's Python has it, and Debian's 3.11.2 does not
+        cell = cell.replace(', filter="data"', "")
+    exec(cell, {})
+    assert capfd.readouterr().out == "/dynattn_lite/lab/colab.py False\n"
 
 
 def test_the_set_up_loads_nothing_that_it_must_replace():
