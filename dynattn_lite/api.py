@@ -27,7 +27,13 @@ class _Removed(list[Plan]):
 
 
 class Handle:
-    """A defence that is on. Call `remove`, or leave its ``with`` block, to switch it off."""
+    """A defence that is on. Call `remove`, or leave its ``with`` block, to switch it off.
+
+    >>> handle = defend(model, tokenizer=tokenizer)
+    >>> handle.remove()
+    >>> is_defended(model)
+    False
+    """
 
     def __init__(self, plans: list[Plan], wrappers: list[Wrapper]) -> None:
         self._plans, self._wrappers = plans, wrappers
@@ -79,14 +85,16 @@ def defend(model: nn.Module, *defences: Defence, tokenizer: Any = None, seed: in
 
     Args:
         model: A Hugging Face or peft model. Its weights and configuration are not touched.
-        defences: By default, the setting that we recommend for this kind of model. A `DynamicAttention` with
-            a `DefensiveDropout` is the paper's fusion. No two may override the same hook.
+        defences: With none, the default setting for this kind of model. No two may override the same hook.
         tokenizer: The model's tokenizer. Dynamic attention and `KnownWords` need it.
         seed: Makes the sequence of draws repeatable. Without it they are unpredictable.
 
     Raises:
         UnsupportedModelError: The defence cannot apply to this model or backend.
         ValueError: The model is defended already, or lacks a layer or decoder that was asked for.
+
+    >>> with defend(model, DynamicAttention(), DefensiveDropout(), tokenizer=tokenizer, seed=0):
+    ...     logits = model(**batch).logits
     """
     if not all(isinstance(defence, Defence) for defence in defences):
         raise TypeError(f"defend needs DynamicAttention(...) or another defence, not {defences!r}")
@@ -116,7 +124,12 @@ def defend(model: nn.Module, *defences: Defence, tokenizer: Any = None, seed: in
 
 
 def is_defended(model: nn.Module) -> bool:
-    """Whether a defence is on the model, or on a model within it."""
+    """Whether a defence is on the model, or on a model within it.
+
+    >>> with defend(model, tokenizer=tokenizer):
+    ...     is_defended(model)
+    True
+    """
     check_model(model)
     return any(backbone and backbone.defence for backbone in map(wrapped_backbone, model.modules()))
 
@@ -129,6 +142,10 @@ def load(folder: str | Path, *kinds: type[Defence], seed: int | None = None, **o
         kinds: The classes of your own defences, if it was saved with any.
         seed: As in `defend`. A seed is never saved, as it would tell the draws to anyone who has the folder.
         options: For ``from_pretrained``, such as ``dtype`` or ``device_map``.
+
+    >>> with defend(model, tokenizer=tokenizer):
+    ...     model.save_pretrained("defended")
+    >>> model, tokenizer = load("defended", seed=0)
     """
     defences = saving.stored_defences(folder, *kinds)
     model, tokenizer = saving.load_undefended(folder, options)
@@ -147,6 +164,11 @@ def record_attention(
         tokenizer: Leaves special tokens out of the candidates. A defence's own is used if there is one.
         maps: False keeps scores and choices alone, which saves memory on long texts.
         decoder: In an encoder-decoder model, also record the decoder.
+
+    >>> with record_attention(model, tokenizer=tokenizer) as recording:
+    ...     logits = model(**batch).logits
+    >>> len(recording.maps) == model.config.num_hidden_layers
+    True
     """
     recording, specials = Recording(), SpecialTokens.of(tokenizer)
     with lock:
@@ -164,6 +186,10 @@ def replace_attention(model: nn.Module, maps: Sequence[Tensor] | Mapping[int, Te
         model: A Hugging Face or peft model. In an encoder-decoder model, the encoder's maps are replaced.
         maps: One ``[texts, heads, queries, keys]`` map per layer, as in `Recording.maps`, or a
             dictionary from layer index to map. A map of one text serves a whole batch.
+
+    >>> own_token = torch.eye(batch["input_ids"].shape[1]).expand(1, model.config.num_attention_heads, -1, -1)
+    >>> with replace_attention(model, {0: own_token}):
+    ...     logits = model(**batch).logits
     """
     with lock:
         backbone, *others = _parts(find_backbones(model), decoder=False)

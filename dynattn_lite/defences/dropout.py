@@ -20,6 +20,9 @@ class DefensiveDropout(Defence):
     Args:
         rate: The share of activations to drop. It replaces the model's own rates.
         decoder: In an encoder-decoder model, also drop in the decoder.
+
+    >>> with defend(model, DefensiveDropout(0.2)):
+    ...     logits = model(**batch).logits
     """
 
     rate: float = 0.1

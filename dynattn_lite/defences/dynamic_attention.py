@@ -43,6 +43,9 @@ class DynamicAttention(Defence):
         cap: The most tokens to weaken in a layer, or a pair that caps each bound of m.
         ranking: ``"paper"``, or ``"released"`` for the rule in the authors' code.
         decoder: In an encoder-decoder model, also defend the decoder's self-attention.
+
+    >>> with defend(model, DynamicAttention(0.4, m=(0.1, 0.3), layers=[-2, -1]), tokenizer=tokenizer):
+    ...     logits = model(**batch).logits
     """
 
     beta: float = 0.0

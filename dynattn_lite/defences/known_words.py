@@ -20,13 +20,17 @@ _word_list = lru_cache(maxsize=4)(WordList)
 
 @dataclass(frozen=True)
 class KnownWords(Defence):
-    """Attend to known words alone: every other word's tokens are blanked, and masked in all layers.
+    """This did not work: a rule that hides words gives the attacker a lever, since a misspelling hides any word.
 
-    Punctuation stays, unless the tokenizer reads it as its unknown token. It draws nothing. An attacker who knows
-    of it can hide any word from the model by misspelling it.
+    It hides every word that is not on a list. Punctuation stays, unless it is read as the unknown token.
 
     Args:
         words: The known words. Case and accents are ignored, and ``don't`` counts as ``don`` and ``t``.
+
+    >>> known = KnownWords.from_texts(["a warm film", "a dull film"], count=2)
+    >>> known.words
+    ('a', 'film')
+    >>> handle = defend(model, known, tokenizer=tokenizer)
     """
 
     words: Sequence[str] = field(repr=False)

@@ -19,6 +19,9 @@ class ProTransformer(Defence):
         steps: How many times the mean is reweighted.
         epsilon: Added to each distance, and the least weight that a value keeps.
         decoder: In an encoder-decoder model, also defend the decoder's self-attention.
+
+    >>> with defend(model, ProTransformer(gamma=6)):
+    ...     logits = model(**batch).logits
     """
 
     gamma: float = 4.0

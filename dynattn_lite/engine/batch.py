@@ -22,6 +22,11 @@ class Batch:
         prefix: How many keys a tuned prefix puts before the text's.
         depth: The number of layers.
         causal: Whether a token sees only those before it.
+
+    >>> @dataclass(frozen=True)
+    ... class HideSpecialTokens(Defence):
+    ...     def edit_inputs(self, batch):
+    ...         return {"attention_mask": batch.text.long()}
     """
 
     inputs: dict[str, Any]

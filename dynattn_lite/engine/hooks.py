@@ -30,6 +30,11 @@ class Defence:
         layers: Where `weigh_keys` and `mix_values` apply, counted from 0, or from the end if negative. None: all.
         decoder: In an encoder-decoder model, also defend the decoder.
         draws_at_random: Whether one text can get two answers. The lab assumes so, unless your class says False.
+
+    >>> @dataclass(frozen=True)
+    ... class Halve(Defence):
+    ...     def weigh_keys(self, scores, layer):
+    ...         return 1 - 0.5 * layer.text
     """
 
     layers: Sequence[int] | None = None

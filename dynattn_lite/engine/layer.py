@@ -36,6 +36,10 @@ class Recording:
         scores: ``[texts, keys]`` float32 scores, by the defence's ranking or else the paper's.
         chosen: ``[texts, keys]``, True for the tokens that the defence weakened.
         candidates: ``[texts, keys]``, True for the tokens that it could have chosen.
+
+    >>> with defend(model, tokenizer=tokenizer), record_attention(model, maps=False) as recording:
+    ...     logits = model(**batch).logits
+    >>> weakened_in_first_layer = batch["input_ids"][recording.chosen[0]]
     """
 
     maps: list[Tensor] = field(default_factory=list, repr=False)
@@ -71,6 +75,11 @@ class Layer:
         batch: The whole batch.
         rows: Which of its texts these are.
         prepared: What the defence's `prepare` returned.
+
+    >>> @dataclass(frozen=True)
+    ... class Flicker(Defence):
+    ...     def weigh_keys(self, scores, layer):
+    ...         return 1 - layer.text * layer.uniform()
     """
 
     def __init__(self, batch: Batch, index: int = -1) -> None:

@@ -14,7 +14,12 @@ NO_TRACING = (
 
 
 class UnsupportedModelError(ValueError):
-    """The model, its attention backend or this way of calling it cannot be defended."""
+    """The model, its attention backend or this way of calling it cannot be defended.
+
+    >>> defend(torch.nn.Linear(2, 2))
+    Traceback (most recent call last):
+    UnsupportedModelError: Linear holds no Hugging Face attention layers
+    """
 
 
 def refuse_tracing(x: Any) -> None:

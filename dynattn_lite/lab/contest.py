@@ -36,6 +36,9 @@ class Draws:
         tries: By the attacker who resubmits.
         vary: That attacker changes the last punctuation each time, for a defence that gives a text one answer.
         once_if_fixed: A model that draws nothing is asked once, except by that attacker.
+
+    >>> defences = {"mine": DynamicAttention()}
+    >>> table = compare(lab, victim, reviews, defences, n=20, measures="clean", draws=Draws(clean=10))
     """
 
     clean: int = 3
@@ -58,6 +61,10 @@ class Contest:
     """One victim and one set of texts. `n` of them are attacked, and `clean` measure accuracy.
 
     The attacks take their texts from `attacked`, if they are to have others, such as shorter ones.
+
+    >>> contest = Contest(victim, reviews.part("validation"), n=20, clean=20)
+    >>> trials = contest.try_out(lab, Recipe("pwws"), {"mine": [(DynamicAttention(beta),) for beta in (0.6, 0.4)]})
+    >>> (setting,) = trials.setting[trials.chosen]
     """
 
     victim: Victim

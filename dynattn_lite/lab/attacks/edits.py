@@ -12,7 +12,11 @@ def edit_between(before: str, after: str) -> list[Any]:
 
 
 def apply_edits(text: str, edits: Iterable[Sequence[Any]]) -> str:
-    """Make a record's edits, in order. The first k of them give the text after the attack's k-th step."""
+    """Make a record's edits, in order. The first k of them give the text after the attack's k-th step.
+
+    >>> apply_edits("a warm film", [[2, 6, "tender"]])
+    'a tender film'
+    """
     for start, end, new in edits:
         text = text[:start] + new + text[end:]
     return text

@@ -45,13 +45,13 @@ class Recipe:
         threshold: Default: the paper's 0.8 for overlap, and 1.5 for flat attention.
         confirm: Before it trusts a success, the attacker sends that text so many more times, and stops only if
             their mean meets the goal too. Every one counts as a query.
-        common: Swap in only words that the victim's training texts hold at least so often, to get past a
-            defence that distrusts rare ones.
-        erase: Keep the recipe's search, but in place of its swaps and constraints, repeat a word's last letter
-            until the victim's training texts do not hold it. A defence that hides unknown words then hides that one.
+        common: Swap in only words that the victim's training texts hold at least so often.
+        erase: In place of the recipe's swaps and constraints, misspell words so that `KnownWords` hides them.
         unnoticed: Keep only swaps that a `Proofreader` with these odds lets stand.
-        misspell: Keep the recipe's search, but in place of its swaps and constraints, make small typos that a
-            `Proofreader` misreads or lets through.
+        misspell: In place of those, make small typos that a `Proofreader` misreads or lets through.
+
+    >>> modest = Recipe("pwws", max_changed=0.1, max_queries=50)
+    >>> records = lab.run(Attack(victim, reviews, modest, n=20))
     """
 
     name: str

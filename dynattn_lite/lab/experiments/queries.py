@@ -30,6 +30,9 @@ class Predict(Experiment):
         n: How many texts, from the start of the split.
         draws: How often each text is asked about.
         seed: Chooses the draws.
+
+    >>> records = lab.run(Predict(victim, reviews, DynamicAttention(), n=20, draws=3))
+    >>> accuracy = metrics.accuracy(records)
     """
 
     victim: Victim
@@ -50,7 +53,7 @@ class Predict(Experiment):
 
 @dataclass(frozen=True)
 class Attack(Experiment):
-    """Attack the victim through queries. A text that most of five separate draws get wrong is skipped.
+    """Attack the victim through queries. A text that it gets wrong anyway is skipped.
 
     Args:
         victim: The model.
@@ -59,6 +62,9 @@ class Attack(Experiment):
         defence: The defence that answers the attacker's queries. Default: none.
         n: How many texts, from the start of the split.
         seed: Chooses the draws and the typos.
+
+    >>> records = lab.run(Attack(victim, reviews, "pwws", DynamicAttention(), n=20))
+    >>> wins, queries = metrics.attack_success(records), metrics.queries(records)
     """
 
     victim: Victim
@@ -128,6 +134,9 @@ class Replay(FollowUp):
         draws: How often each text is submitted.
         successes_only: Spend no draws on the other texts.
         vary: End each submission after the first with other punctuation, so that no two are the same text.
+
+    >>> records = lab.run(Replay(Attack(victim, reviews, "pwws", n=20), DynamicAttention(), draws=10))
+    >>> work_in_ten_tries = metrics.resubmission_success(records)
     """
 
     defence: tuple[Defence, ...] = ()

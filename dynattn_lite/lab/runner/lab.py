@@ -46,6 +46,9 @@ class Lab:
         precision: ``float32``, ``bfloat16``, ``float16``, or ``auto`` to choose from the hardware. Where float16
             overflows, ``auto`` goes back to float32, and ``float16`` raises.
         foreseen: Victims whose work needs no estimate of its time, because you have given one.
+
+    >>> lab = Lab("runs/exact", precision="float32")
+    >>> records = lab.run(Predict(victim, reviews, n=20))
     """
 
     def __init__(

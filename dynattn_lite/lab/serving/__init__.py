@@ -11,7 +11,12 @@ __all__ = ["Client", "Generating", "Service", "serve"]
 
 
 def serve(model: Any, tokenizer: Any, task: str | None = None, **options: Any) -> Service:
-    """A classifier or a generator that answers texts with `ask`. `task` is what a generator reads before each text."""
+    """A classifier or a generator that answers texts with `ask`. `task` is what a generator reads before each text.
+
+    >>> (logits,) = serve(model, tokenizer).ask(["a warm and funny film"])
+    >>> logits.shape
+    torch.Size([2])
+    """
     writer = Generating if model.config.is_encoder_decoder else Completing
     kind = writer if _writes(model) else Service
     return kind(model, tokenizer, task, **options)

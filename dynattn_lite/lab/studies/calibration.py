@@ -72,8 +72,6 @@ def calibrate(
 ) -> Any:
     """The strongest defence found that costs at most `max_drop` of clean accuracy on these texts.
 
-    Each candidate also meets an attacker who knows it, and must do as well against that one as no defence does.
-
     Args:
         model: An undefended classifier. It is left as it was.
         tokenizer: Its tokenizer.
@@ -83,17 +81,16 @@ def calibrate(
         seed: Chooses the draws, and the texts to attack.
         training_texts: What the model was fine-tuned on. Given these, `KnownWords` is tried too, and may be returned.
         combine: Also try known words and dynamic attention together, which needs `training_texts`. The result
-            is then a tuple of one defence or two, for ``defend(model, *defences)``.
-
-    Returns:
-        A defence for `defend`, or with `combine` a tuple of them. ``dataclasses.asdict`` turns a defence into
-        JSON's types, and its class turns those back, as in ``DynamicAttention(**stored)``.
+            is then a tuple, which holds one defence if no pair does better.
 
     Raises:
         ValueError: Even the gentlest setting costs more than `max_drop`, or is clearly worse than no defence.
 
     Warns:
         TooFewTextsWarning: The texts are too few to tell, so the setting may cost more than `max_drop`, or not help.
+
+    >>> defences = calibrate(model, tokenizer, texts, labels, training_texts=training_texts, combine=True)
+    >>> handle = defend(model, *defences, tokenizer=tokenizer)
     """
     check_max_drop(max_drop)
     check_count("seed", seed, least=0)

@@ -60,11 +60,11 @@ class HarderSize(NamedTuple):
 
 @dataclass(frozen=True)
 class Profile:
-    """Get one with ``Profile.named("book")``.
+    """The sizes, models and data of one scale of the book.
 
     Attributes:
         encoder: The BERT of the wide grids.
-        headline: A larger BERT, which chapters call ``larger``.
+        headline: A larger BERT, which the tuning ``larger`` names.
         decoder: The GPT-2.
         generator: The T5.
         attacked: How many texts an attack is given, for each corpus.
@@ -86,6 +86,9 @@ class Profile:
         chat: The language model.
         full_corpora: Read whole corpora from the hub, and not the book's samples.
         files: The test texts of each file that `with_file` added.
+
+    >>> book = Profile.named("book")
+    >>> victim, texts, n = book.victim("amazon"), book.data("amazon"), book.texts("amazon")
     """
 
     name: str

@@ -28,14 +28,18 @@ _SHORTEST_TYPO = 4  # a shorter one is near to too many words
 
 
 class Proofreader:
-    """Undoes typos and far-fetched synonyms, by the words and word pairs of some English texts.
+    """This did not work: a rule that edits words gives the attacker a lever, since typos can steer its edits.
 
-    Call it on a text to get the text that the model should read.
+    Called on a text, it undoes typos and far-fetched synonyms, by the words and word pairs of some English texts.
 
     Args:
         texts: Texts like those that the model will meet, such as its training texts. Their words are *known*.
         odds: A known word gives way to a synonym that is over so many times likelier between its two neighbours.
             With ``math.inf``, only unknown words change.
+
+    >>> proofread = Proofreader(["a warm and funny film", "a waste of time"], odds=10)
+    >>> proofread("a warm and funy film")
+    'a warm and funny film'
     """
 
     def __init__(self, texts: Iterable[str], odds: float = 10) -> None:

@@ -25,7 +25,12 @@ def labels_of(model: str) -> list[str]:
 
 
 def one_output(model: str | Path, output: str) -> str:
-    """One output of a multi-label model, as a classifier into no and yes: a folder in the cache, for a `Victim`."""
+    """One output of a multi-label model, as a classifier into no and yes: a folder in the cache, for a `Victim`.
+
+    >>> victim = Victim(one_output("my/multi-label-model", "toxic"))
+    >>> load_victim(victim)[0].config.id2label
+    {0: 'not toxic', 1: 'toxic'}
+    """
     name = str(model)
     classes_of(read_config(name), output)  # a wrong name fails before any weights are read
     folder = paths.cache("outputs", digest(version_of(name), output), Path(name).resolve().name)

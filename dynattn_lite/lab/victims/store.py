@@ -70,7 +70,12 @@ def weights(victim: Victim) -> Path:
 
 
 def load_victim(victim: Victim) -> tuple[Any, Any]:
-    """The victim's model, in float32 on the best device, and its tokenizer."""
+    """The victim's model, in float32 on the best device, and its tokenizer.
+
+    >>> model, tokenizer = load_victim(victim)
+    >>> model.dtype
+    torch.float32
+    """
     with current(victim):
         model, tokenizer = load_saved(weights(victim), generates=victim.task is not None)
     return model.to(hardware.device()), tokenizer
