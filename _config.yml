@@ -38,6 +38,8 @@ sphinx:
     autodoc_typehints: none
     bibtex_bibfiles: [book/references.bib]
     bibtex_reference_style: author_year
+    copybutton_prompt_text: ">>> |\\.\\.\\. "
+    copybutton_prompt_is_regexp: true
     myst_heading_anchors: 2
     nb_code_prompt_show: Show the code
     nb_code_prompt_hide: Hide the code

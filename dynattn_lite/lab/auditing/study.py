@@ -113,7 +113,7 @@ class Audit:
         inputs, test, n = self.inputs, self.evaluation.data.rows, self.evaluation.n
         notes = list(inputs.notes)
         if inputs.stored:
-            what = "A full audit calibrates anew" if self.full else "It is audited, in place of the recommended setting"
+            what = "A full audit calibrates anew" if self.full else "It is audited, in place of the default setting"
             notes.append(f"The model comes with a defence on. {what}.")
         if repeats := len(inputs.file.texts) - self.distinct:
             notes.append(f"Rows left out because they repeat another's text: {repeats:,}. The commonest label wins.")

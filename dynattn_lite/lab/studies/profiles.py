@@ -82,7 +82,7 @@ class Profile:
         generator_words: The longest text that the T5 is given, if it is to be shorter than the classifiers'.
         second_opinion: The larger BERT that the proofreader is carried over to.
         largest: The paper's own BERT.
-        families: The classifiers that the recommended setting is tried on.
+        families: The classifiers that the default setting is tried on.
         chat: The language model.
         full_corpora: Read whole corpora from the hub, and not the book's samples.
         files: The test texts of each file that `with_file` added.

@@ -2,7 +2,6 @@
 
 import ast
 import inspect
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -45,7 +44,7 @@ class Toolkit:
         return checks, self.synonyms(), GreedyWordSwapWIR("weighted-saliency")
 
     def textfooler(self) -> Parts:
-        checks = [RepeatModification(), StopwordModification(_textfoolers_stopwords()), _not_the_premise()]
+        checks = [RepeatModification(), StopwordModification(_TEXTFOOLERS_STOPWORDS), _not_the_premise()]
         return [*checks, *self._near_words(0.5), *self.strict_checks()], self.synonyms(50), GreedyWordSwapWIR("delete")
 
     def textbugger(self) -> Parts:
@@ -105,9 +104,11 @@ def _not_the_premise() -> Any:
     return InputColumnModification(["premise", "hypothesis"], {"premise"})
 
 
-@cache
 def _textfoolers_stopwords() -> frozenset[str]:
     """TextAttack keeps them only inside its recipe, as the longest list in that source."""
     nodes = ast.walk(ast.parse(inspect.getsource(TextFoolerJin2019)))
     longest = max((node for node in nodes if isinstance(node, ast.List)), key=lambda node: len(node.elts))
     return frozenset(ast.literal_eval(longest))
+
+
+_TEXTFOOLERS_STOPWORDS = _textfoolers_stopwords()  # now, because Python 3.11 cannot parse in two threads at once
