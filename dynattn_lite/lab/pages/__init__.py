@@ -1,6 +1,6 @@
 """What the chapters share: their set-up, their tables and their figures."""
 
-from . import threats
+from . import diagram, threats
 from .chapter import Chapter
 from .diagram import overview
 from .display import changes, quote, say, sentences, show, tokens
@@ -19,6 +19,7 @@ __all__ = [
     "briefly",
     "changes",
     "curves",
+    "diagram",
     "explore",
     "heatmaps",
     "in_words",
