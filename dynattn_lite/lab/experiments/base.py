@@ -73,9 +73,7 @@ class Experiment(Identified):
         raise NotImplementedError
 
     def _check(self) -> None:
-        defence = (self.defence,) if isinstance(self.defence, Defence) else tuple(self.defence or ())
-        if not all(isinstance(each, Defence) for each in defence):
-            raise TypeError(f"defence must be a defence or a tuple of them, not {self.defence!r}")
+        defence = as_setting(self.defence)
         object.__setattr__(self, "defence", tuple(sorted(defence, key=lambda each: type(each).__name__)))
         for name, kind in (("victim", Victim), ("data", Data)):
             if not isinstance(getattr(self, name), kind):
@@ -102,3 +100,11 @@ def truths_of(service: Service, cases: Sequence[Case]) -> list[Any]:
     if any(label not in range(service.model.config.num_labels) for label in labels):
         raise ValueError(f"the model has {service.model.config.num_labels} outputs, too few for the data's labels")
     return labels
+
+
+def as_setting(given: Any) -> tuple[Defence, ...]:
+    """One defence, several or none, as a tuple."""
+    setting = tuple(given) if isinstance(given, tuple | list) else () if given is None else (given,)
+    if not all(isinstance(each, Defence) for each in setting):
+        raise TypeError(f"defence must be a defence or a tuple of them, not {given!r}")
+    return setting

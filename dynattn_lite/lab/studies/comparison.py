@@ -19,6 +19,7 @@ from ..contest import Contest, Draws, Runner, Setting
 from ..data import Data
 from ..data.from_file import FileData
 from ..experiments import Experiment
+from ..experiments.base import as_setting
 from ..metrics import Estimate
 from ..support.validation import check_count, check_name
 from ..victims import Victim
@@ -111,10 +112,7 @@ def compare(
             check_name("attack", each, recipes)
     plan: dict[_Row, Experiment] = {}
     for (name, defence), measure in product(defences.items(), _measures(measures, victim)):
-        setting, kind = (
-            tuple(defence) if isinstance(defence, tuple | list) else (defence,) * bool(defence),
-            MEASURES[measure][0],
-        )
+        setting, kind = as_setting(defence), MEASURES[measure][0]
         if kind == "clean":
             plan[_Row("", "", name, measure)] = contest.predict(setting)
             continue

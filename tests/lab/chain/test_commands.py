@@ -157,7 +157,7 @@ chapter.score([Claim("Table I", "it helps", 0.5, metrics.share([1, 0, 1, 0]))])"
     (file,) = checkout.glob("unpacked/*/*.jsonl")
     assert [line.get("index") for line in read_lines(file)] == [None, 0, 1, 2]
     header, row, kept = (checkout / "data/results/scorecard.csv").read_text().splitlines()
-    assert header == "ref,claim,paper,ours,low,high,n,verdict,data,victim,attack,defence,against,measure"
+    assert header == "ref,claim,paper,ours,low,high,n,verdict,data,victim,attack,defence,against,measure,unit,reason"
     assert row.startswith("Table I,it helps,0.5,0.5,0.15,0.85,4,reproduced,")
     assert kept.startswith("Table I,from sums,")
 

@@ -90,11 +90,12 @@ def test_every_published_record_is_still_found_by_its_key(published):
     import dynattn_lite
     from dynattn_lite import lab
     from dynattn_lite.lab import variants
+    from dynattn_lite.lab.auditing import attack
     from dynattn_lite.lab.data import held as own
     from dynattn_lite.lab.experiments import noise, probes, released, sweeps, triggers
     from dynattn_lite.lab.victims import backdoors, hardening
 
-    homes = (lab, dynattn_lite, noise, probes, released, sweeps, triggers, variants, own, backdoors, hardening)
+    homes = (lab, dynattn_lite, noise, probes, released, sweeps, triggers, variants, own, backdoors, hardening, attack)
 
     def rebuild(value):
         if isinstance(value, dict):

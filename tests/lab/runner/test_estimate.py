@@ -1,15 +1,15 @@
 """The forecast of an attack's cost, against what the published attacks took."""
 
 from dynattn_lite.lab import Recipe
-from dynattn_lite.lab.runner.records import read_lines
+from dynattn_lite.lab.runner import packs, records
 from dynattn_lite.lab.support import paths
 
 
 def test_the_forecast_of_queries_is_within_a_factor_of_two_of_the_published_records():
     rates = {}
-    for log in paths.bundled("data", "results", "all-minilm-l6-v2-amazon-fine").glob("*.jsonl"):
-        lines = read_lines(log)
-        experiment = next(lines)["experiment"]
+    for name, content in packs.read(paths.bundled("data", "results"), "all-minilm-l6-v2-amazon-fine").items():
+        lines = records.parse(content, name)
+        experiment = lines[0]["experiment"]
         if experiment["kind"] == "Attack" and not experiment.get("defence"):
             recipe = Recipe(**{name: value for name, value in experiment["recipe"].items() if name != "kind"})
             attacked = [line for line in lines if "words" in line]

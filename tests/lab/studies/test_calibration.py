@@ -23,6 +23,12 @@ from dynattn_lite.lab.variants import is_random
 DATA = OwnData.of([Text(f"text {i}", 0) for i in range(300)], ["a", "b"], "validation")
 
 
+def answers(n, wrong):
+    right = [i >= wrong for i in range(n)]
+    draws = {"predicted": [[1 - each] for each in right], "p_true": [[float(each)] for each in right]}
+    return pd.DataFrame({"text": range(n), "label": 0, **draws})
+
+
 def scripted(lost, fooled, successes=40):
     """Runs no model: a setting gets `lost(setting)` clean texts and `fooled(setting)` adversarial ones wrong."""
 
@@ -30,8 +36,7 @@ def scripted(lost, fooled, successes=40):
         setting = experiment.defence[0] if experiment.defence else None
         replay = isinstance(experiment, Replay)
         wrong = (fooled if replay else lost)(setting) if setting else 0
-        frame = pd.DataFrame({"text": range(experiment.n), "label": 0})
-        frame["predicted"] = [[int(i < wrong)] for i in range(experiment.n)]
+        frame = answers(experiment.n, wrong)
         return frame.assign(outcome=np.where(frame.index < successes, "success", "failure")) if replay else frame
 
     return calibration.search(
@@ -85,7 +90,7 @@ def test_a_list_that_a_doubled_letter_turns_against_the_model_is_not_returned(vi
 
 
 def test_the_informed_attacker_is_the_labs_eraser(victim, sample, lab):
-    known = KnownWords(victim.word_counts())
+    known = KnownWords.from_texts((text for text, _ in victim.data.texts()), 1)
     attacker = Informed(*load(victim), OwnData.of(sample.texts(22), sample.classes, "validation"), known.words, 0)
     for defences in [(), (known,)]:
         attack = Attack(victim, sample, Recipe("textfooler", "wordnet", erase=True), defences, n=22)
@@ -107,8 +112,7 @@ def play(victim, monkeypatch):
                 wrong = erased(defences) * experiment.n / 20
             else:
                 wrong, outcome = (transferred(defences), "success") if transferred else (0, "failure")
-            frame = pd.DataFrame({"text": range(experiment.n), "label": 0, "outcome": outcome})
-            return frame.assign(predicted=[[int(i < wrong)] for i in range(experiment.n)])
+            return answers(experiment.n, wrong).assign(outcome=outcome)
 
         monkeypatch.setattr(InMemory, "run", lambda _, plan: {key: answer(each) for key, each in plan.items()})
         return calibrate(*load(victim), [row.text for row in DATA.rows], [0] * 300, **options)
@@ -189,7 +193,7 @@ def test_a_pair_is_measured_as_defend_applies_it_and_survives_json(victim, sampl
         logits = model.eval()(**tokenizer(list(texts), padding=True, return_tensors="pt")).logits
         return (logits.argmax(-1) == torch.tensor(labels)).float().mean().item()
 
-    (alone, pair), before = searches[0].trials, accuracy()
+    (alone, pair), before = (each.trials[0] for each in searches[:2]), accuracy()
     assert pair.change.value != alone.change.value
     with defend(model, *pair.setting, tokenizer=tokenizer):
         assert accuracy() - before == pytest.approx(pair.change.value, abs=1e-6)
