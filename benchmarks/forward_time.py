@@ -58,7 +58,7 @@ def main() -> None:
             times = compare(model, tokenizer, 1, tokens, pairs * (2 if tokens == 128 else 1))
             rows.append(row | {"batch": f"1 × {tokens} tokens", "defended / stock": ratio(*times)})
             if precision == "float32":  # a length's first row has one thread, and is its steadiest
-                words = f"a defended pass over {tokens} tokens takes no longer than a stock one"
+                words = f"a defended BERT-base pass over {tokens} tokens takes no longer than a stock one"
                 claim = scorecard.Claim("Abstract, cost", words, 1, geometric_mean(*times), null=AIM)
                 claims.setdefault(tokens, claim)
     if "cuda" in settings.devices:

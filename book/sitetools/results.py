@@ -68,9 +68,10 @@ class Results:
                 return f"{self._link({'chapter': chapter, 'ref': ref}, ref)}<br>{_badge('redrawn')}", about, "", ""
             return f"{escape(ref)}<br>{_badge('not measured')}", about, "", ""
         first, held = rows[0], sum(row["verdict"] == "reproduced" for row in rows)
-        count = f'<br><small><a href="#claims-{_anchor(ref)}">{held} of {len(rows)} in full</a></small>'
+        count = f'<br><small><a href="#claims-{_anchor(ref)}">{held} of {len(rows)} reproduced</a></small>'
         name = f"{self._link(first, ref)}<br>{_badge(verdict(rows))}{count * (len(rows) > 1)}"
-        return name, f"{about}<br>{escape(first['claim'])}{_why(first)}", *_values(first)
+        own = f" {_badge(first['verdict'])}" * (first["verdict"] != verdict(rows))
+        return name, f"{about}<br>{escape(first['claim'])}{own}{_why(first)}", *_values(first)
 
     def _of(self, ref: str) -> list[Row]:
         return [row for row in self._rows if row["ref"] == ref]

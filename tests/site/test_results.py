@@ -39,7 +39,7 @@ def rows(markdown):
 
 def test_a_row_has_both_values_one_verdict_and_a_link_to_the_very_table(book):
     found = {cells[0]: (cells[1:], link) for cells, link in rows(Results(book).overview())}
-    assert found["Table IV partly 0 of 2 in full"] == (
+    assert found["Table IV partly 0 of 2 reproduced"] == (
         [f"Three threat models, on Amazon reviews {ODD}", "−25.0 points", "−12.5 points −20.0 to −5.0 n=37"],
         "../notebooks/01_first.html#table-iv",
     )

@@ -91,7 +91,7 @@ def save(claims: Iterable[Claim], path: Path) -> str:
     ours = (f"ours.{name}" for name in ("value", "low", "high", "n"))
     rows = map(attrgetter("ref", "claim", "paper", *ours, "verdict", *FIELDS, "ours.unit", "reason"), claims)
     path.parent.mkdir(parents=True, exist_ok=True)
-    frame = pd.DataFrame(rows, columns=COLUMNS).replace([RISES, FALLS], math.nan).round(4)
+    frame = pd.DataFrame(rows, columns=COLUMNS).replace([RISES, FALLS], math.nan).round(6)
     path.write_text(text := frame.to_csv(index=False, lineterminator="\n"), encoding="utf-8")
     return text
 

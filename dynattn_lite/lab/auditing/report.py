@@ -35,7 +35,7 @@ _BARS = {
 ROWS = {
     "accuracy": ("Clean accuracy", "No attack. Higher is better."),
     "accuracy_under_resubmission": (
-        "Accuracy on ready-made texts",
+        "Accuracy on ready-made texts, sent ten times",
         f"They were made against the undefended model. One wrong answer in {TRIES} tries counts.",
     ),
     "accuracy_under_confirming": (

@@ -33,7 +33,7 @@ from .answer import Answer, how_to_rerun
 from .display import say, sentences
 from .plots import use_style
 from .tables import table
-from .wording import name_victims, word
+from .wording import in_full, name_victims, word
 
 _USES = {"validation": "choose settings", "test": "are for testing", "train": "are for training"}
 # What a step that no rehearsal foresaw has found stale, for this kernel's next run of the same chapter and values.
@@ -125,7 +125,9 @@ class Chapter:
         lab.passed_over, lab.foreseen = plan.passed_over, {each.victim for each, _ in plan.missing.values()}
 
     def _check(self, experiments: Mapping[Any, Experiment], records: Mapping[Any, pd.DataFrame]) -> None:
-        self._problems |= dict.fromkeys(checks.problems(experiments, records))
+        names = {each.victim.name: in_full(each.victim) for each in experiments.values()}
+        for problem in checks.problems(experiments, records):
+            self._problems[" ".join(names.get(each) or each for each in problem.split(" "))] = None
         _note(records=self.lab.read)
 
     def describe(self, source: Measured | Victim, records: pd.DataFrame | None = None) -> str:

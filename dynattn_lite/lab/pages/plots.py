@@ -17,12 +17,12 @@ from ..metrics import Estimate
 from .wording import word
 
 WIDTH = 4.4  # inches, at which 10-point text is 11 pixels high on a phone
-# A hue always means one defence. They are Okabe and Ito's and Tol's, which stay apart under colour blindness.
+# A hue always means one defence. Most are Okabe and Ito's and Tol's, which stay apart under colour blindness.
 COLOURS = {
     "none": "#999999",
     "dynamic attention": "#0072B2",
     "tuned": "#56B4E9",
-    "default": "#332288",
+    "default": "#9A8CE0",
     "dropout": "#E69F00",
     "fusion": "#009E73",
     "ProTransformer": "#CC79A7",
@@ -82,7 +82,7 @@ def bars(ours: Any, paper: Any = None, *, label: str, ax: Any = None, legend: bo
     ax.set(ylim=(len(frame) - 0.5, -0.5), xlabel=fill(label, 30))
     ax.spines["left"].set_visible(False)
     ax.tick_params(axis="y", length=0)
-    ax.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 2.5, 5, 10]))
+    ax.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], min_n_ticks=3))
     if unit == "%":
         ax.set_xlim(0, 1.02)
         ax.xaxis.set_major_locator(MaxNLocator(3, steps=[5]))
@@ -147,7 +147,7 @@ def _colours(names: pd.Index) -> Mapping[Any, str]:
 def _inches(ours: Any) -> float:
     per_row = 0.16 * len(ours.columns) + 0.1 if isinstance(ours, pd.DataFrame) else 0
     lines = max(fill(word(name), 20).count("\n") + 1 for name in ours.index)
-    return float(len(ours) * max(per_row, 0.08 + 0.16 * lines))
+    return float(len(ours) * max(per_row, 0.07 + 0.18 * lines))
 
 
 def _parts(estimates: pd.Series) -> np.ndarray:

@@ -7,6 +7,7 @@ from typing import Any
 from ...defences import Defence, DefensiveDropout, DynamicAttention, ProTransformer
 from ..studies.profiles import Profile
 from ..variants import HideRare, LatentNoise, Proofread, Vote
+from ..victims import Victim
 
 _WORDS = {
     "none": "no defence",
@@ -26,6 +27,8 @@ _WORDS = {
     "ACC under resubmission": "accuracy on ready-made texts, sent ten times",
     "σ_CLEAN": "spread on clean texts",
     "σ_ADV": "spread on adversarial texts",
+    "AdversarialTraining": "adversarial training",
+    "Bottleneck": "bottleneck",
     "textbugger": "TextBugger",
     "textfooler": "TextFooler",
     "pwws": "PWWS",
@@ -58,6 +61,14 @@ def word(label: Any) -> str:
     """The reader's word for a label, such as ``ASR_S``, ``larger`` or a model's name. Any other stays as it is."""
     name = str(label)
     return _in_this_run.get(name) or _WORDS.get(name, name)
+
+
+def in_full(victim: Victim) -> str:
+    """Such as ``MiniLM (Amazon reviews, prompt, adversarial training)``."""
+    parts = [word(victim.data.name), victim.tuning] if victim.data else []
+    parts += [word(type(each).__name__) for each in (victim.backdoor, victim.hardening) if each]
+    details = ", ".join(part for part in parts if part != "fine")
+    return word(Path(victim.model).name) + f" ({details})" * bool(details)
 
 
 def name_victims(profile: Profile, changed: Mapping[str, Any]) -> None:
