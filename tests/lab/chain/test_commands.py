@@ -158,7 +158,7 @@ chapter.score([Claim("Table I", "it helps", 0.5, metrics.share([1, 0, 1, 0]))])"
     assert [line.get("index") for line in read_lines(file)] == [None, 0, 1, 2]
     header, row, kept = (checkout / "data/results/scorecard.csv").read_text().splitlines()
     assert header == "ref,claim,paper,ours,low,high,n,verdict,data,victim,attack,defence,against,measure,unit,reason"
-    assert row.startswith("Table I,it helps,0.5,0.5,0.15,0.85,4,reproduced,")
+    assert row.startswith("Table I,it helps,0.5,0.5,0.150039,0.849961,4,reproduced,")
     assert kept.startswith("Table I,from sums,")
 
     packs.write(pack.parent, "unread", {"unread/predict-sample-0-0.jsonl": b""})

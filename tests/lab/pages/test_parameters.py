@@ -137,6 +137,8 @@ def test_a_parameter_reaches_the_experiment(path, name, watch, victim):
         parameters = {"victims": "fine"} | parameters
     if topic == "generation":
         parameters = {"tasks": "french"} | parameters
+    if topic == "the_default_setting":  # here its published classifier would pass for a model to train
+        parameters = {"model": profiles.MINILM} | parameters
     watch(sign, LEFT_OUT.get(name))
     with pytest.raises(Arrived):
         execute(path, parameters)
