@@ -49,6 +49,8 @@ class Recipe:
         erase: In place of the recipe's swaps and constraints, misspell words so that `KnownWords` hides them.
         unnoticed: Keep only swaps that a `Proofreader` with these odds lets stand.
         misspell: In place of those, make small typos that a `Proofreader` misreads or lets through.
+        margin: Rank a classifier's candidates by its logits, so that overconfidence hides nothing from the search.
+            With ``confidence=0``, the logits' scale then makes no difference at all.
 
     >>> modest = Recipe("pwws", max_changed=0.1, max_queries=50)
     >>> records = lab.run(Attack(victim, reviews, modest, n=20))
@@ -68,6 +70,7 @@ class Recipe:
     erase: bool = False
     unnoticed: float | None = None
     misspell: bool = False
+    margin: bool = False
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "name", str(self.name).lower())
@@ -123,7 +126,7 @@ class Recipe:
 
     def _check_knowledge(self) -> None:
         check_count("common", self.common, least=0)
-        for name in ("erase", "misspell"):
+        for name in ("erase", "misspell", "margin"):
             if not isinstance(getattr(self, name), bool):
                 raise TypeError(f"{name} must be True or False, not {getattr(self, name)!r}")
         if self.unnoticed is not None:

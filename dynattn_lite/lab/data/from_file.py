@@ -53,6 +53,7 @@ class FileData(Data):
 
     def __post_init__(self) -> None:
         check_name("split", self.split, ("all", *_ORDER))
+        check_count("skip", self.skip, least=0)
         if self.max_words is not None:
             check_count("max_words", self.max_words)
 

@@ -32,6 +32,7 @@ class Data:
         split: ``train``, ``validation`` or ``test``.
         max_words: Longer texts are left out, except e-mails and WikiText paragraphs, which are cut.
         full: Read the whole corpus on the Hugging Face hub, and not the book's sample of it.
+        skip: Leave out the first so many texts, such as those that an earlier study has used.
 
     >>> films = Data("sample", max_words=20)
     >>> films.classes, len(films.part("train").texts(5))
@@ -42,12 +43,14 @@ class Data:
     split: str = "test"
     max_words: int | None = None
     full: bool = field(default=False, metadata={"keyed": False})  # the fingerprint tells the two apart
+    skip: int = field(default=0, kw_only=True)
 
     def __post_init__(self) -> None:
         check_name("data set", self.name, SOURCES)
         check_name("split", self.split, SPLITS)
         if self.max_words is not None:
             check_count("max_words", self.max_words)
+        check_count("skip", self.skip, least=0)
         if not isinstance(self.full, bool):
             raise TypeError(f"full must be True or False, not {self.full!r}")
 
@@ -86,7 +89,7 @@ class Data:
 
     def part(self, split: str) -> Data:
         """Another split of the same corpus."""
-        return replace(self, split=split)
+        return replace(self, split=split, skip=0)
 
     def texts(self, n: int | None = None) -> list[Text]:
         """The first n ``(text, label)`` pairs, or all of them."""
@@ -96,7 +99,7 @@ class Data:
 
     def view(self) -> Sequence[Text]:
         """All the texts, to index, slice or loop over. Those of a full corpus stay on disk."""
-        return self._loaded()[0]
+        return self._loaded()[0][self.skip :]
 
     def count(self) -> int:
         """The number of texts."""

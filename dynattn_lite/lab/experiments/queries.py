@@ -83,8 +83,8 @@ class Attack(Experiment):
         self._check()
         if (self.recipe.draws > 1 or self.recipe.confirm) and self.victim.task is not None:
             raise ValueError("an attacker cannot average generated texts: leave out the recipe's draws and confirm")
-        if self.recipe.adaptive and self.victim.task is not None:
-            raise ValueError("the adaptive attacks need a classifier")
+        if (self.recipe.adaptive or self.recipe.margin) and self.victim.task is not None:
+            raise ValueError("the adaptive attacks need a classifier, and so does ranking by margin")
         if self.recipe.name == "a2t" and getattr(self.data, "has_pairs", False):
             raise ValueError("a2t cannot tell the tokens of a pair's two texts apart: choose another attack")
 

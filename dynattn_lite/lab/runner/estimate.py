@@ -13,7 +13,7 @@ from ..experiments.queries import Attack
 from ..serving.models import read_config
 from ..support import hardware
 from ..victims import Victim
-from ..victims.hardening import AdversarialTraining, Bottleneck
+from ..victims.hardening import AdversarialTraining, Bottleneck, Sparring
 
 _TOKENS_PER_WORD = 1.3
 _TEXTS_LOOKED_AT = 2000
@@ -61,6 +61,8 @@ def training(victim: Victim) -> float:
     words = 3.0 * victim.epochs * sum(lengths)  # a backward pass costs two forward ones
     if isinstance(victim.hardening, Bottleneck):
         words *= victim.hardening.steps
+    elif isinstance(victim.hardening, Sparring):
+        words *= 2.2  # a copy has more tokens than its text
     elif isinstance(victim.hardening, AdversarialTraining):
         queries = victim.hardening.recipe.queries_per_word * sum(length**2 for length in lengths)
         words += (victim.epochs - 1) * victim.hardening.share * queries

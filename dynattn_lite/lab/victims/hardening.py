@@ -63,10 +63,7 @@ class Bottleneck:
     def __post_init__(self) -> None:
         check_count("width", self.width)
         check_count("steps", self.steps)
-        for name in ("weight", "step_size", "radius"):
-            if not 0 <= getattr(self, name) < math.inf:
-                raise ValueError(f"{name} must be a finite number, 0 or more, not {getattr(self, name)!r}")
-            object.__setattr__(self, name, float(getattr(self, name)))
+        _check_sizes(self, "weight", "step_size", "radius")
 
 
 @dataclass(frozen=True)
@@ -81,10 +78,47 @@ class Sampling(LabDefence):
 
 @dataclass(frozen=True)
 class Practice:
-    """Train the last epoch with a defence on, so that the model learns to do without what it takes away."""
+    """Train with a defence on, so that the model learns to do without what it takes away.
+
+    Args:
+        defence: The defence.
+        throughout: In every epoch, and not in the last alone.
+    """
 
     defence: DynamicAttention | HideRare
+    throughout: bool = False
 
     def __post_init__(self) -> None:
         if not isinstance(self.defence, DynamicAttention | HideRare):
             raise TypeError(f"defence must be a DynamicAttention or a HideRare, not {self.defence!r}")
+
+
+@dataclass(frozen=True)
+class Sparring:
+    """Train on each text, and on a copy whose most telling words have become typos and synonyms. `harden` does this.
+
+    Args:
+        changed: The share of a text's words that the copy changes.
+        choices: How many stand-ins are drawn for each such word. The gradient picks the most harmful.
+        push: How far the copy's embeddings, all taken as one vector, then move up the gradient, in lengths of one.
+    """
+
+    changed: float = 0.25
+    choices: int = 8
+    push: float = 0.0
+
+    def __post_init__(self) -> None:
+        check_count("choices", self.choices)
+        _check_sizes(self, "changed", "push")
+        if self.changed > 1:
+            raise ValueError(f"changed is a share of the words, so it is at most 1, not {self.changed!r}")
+
+
+Hardening = AdversarialTraining | Bottleneck | Practice | Sparring
+
+
+def _check_sizes(settings: object, *names: str) -> None:
+    for name in names:
+        if not 0 <= getattr(settings, name) < math.inf:
+            raise ValueError(f"{name} must be a finite number, 0 or more, not {getattr(settings, name)!r}")
+        object.__setattr__(settings, name, float(getattr(settings, name)))

@@ -12,7 +12,7 @@ from ..support.keys import Identified
 from ..support.validation import check_count, check_name
 from .backdoors import POR, BadNets
 from .classifiers import labels_of
-from .hardening import AdversarialTraining, Bottleneck, Practice
+from .hardening import AdversarialTraining, Bottleneck, Hardening, Sparring
 
 TUNINGS = ("fine", "prefix", "prompt", "head")
 
@@ -32,7 +32,7 @@ class Victim(Identified):
         seed: Seeds the new weights, the order of the texts and dropout.
         task: For an encoder-decoder or a language model, the words put before each text, such as ``"summarize: "``.
         backdoor: A ``BadNets`` or a ``POR`` from ``victims.backdoors``, to plant during training.
-        hardening: An ``AdversarialTraining``, a ``Bottleneck`` or a ``Practice`` from ``victims.hardening``.
+        hardening: ``Sparring``, ``Practice``, ``AdversarialTraining`` or ``Bottleneck``, from ``victims.hardening``.
 
     >>> victim = Victim("sentence-transformers/all-MiniLM-L6-v2", Data("amazon"), tuning="prefix")
     >>> victim.name
@@ -49,7 +49,7 @@ class Victim(Identified):
     seed: int = 0
     task: str | None = None
     backdoor: BadNets | POR | None = None
-    hardening: AdversarialTraining | Bottleneck | Practice | None = None
+    hardening: Hardening | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "model", str(self.model))
@@ -81,7 +81,7 @@ class Victim(Identified):
             raise ValueError(f"POR needs fine or head tuning, not {self.tuning} tuning")
 
     def _check_hardening(self) -> None:
-        if not isinstance(self.hardening, AdversarialTraining | Bottleneck | Practice):
+        if not isinstance(self.hardening, Hardening):
             raise TypeError(f"hardening must be an AdversarialTraining or another kind, not {self.hardening!r}")
         if self.data is None:
             raise ValueError("hardening happens during training, so it needs data to train on")
@@ -93,6 +93,8 @@ class Victim(Identified):
     @property
     def lexicon(self) -> str | None:
         """The word list that training reads, if it is one of ours."""
+        if isinstance(self.hardening, Sparring):
+            return "wordnet"
         name = self.hardening.recipe.lexicon if isinstance(self.hardening, AdversarialTraining) else None
         return name if name in LEXICONS else None
 

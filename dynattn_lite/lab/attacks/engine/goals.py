@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import torch
 from textattack.goal_functions import TextToTextGoalFunction, UntargetedClassification
 from torch import Tensor
 
@@ -24,32 +25,55 @@ class ConfidentlyWrong(UntargetedClassification):
         super().__init__(wrapper, allow_skip=False, **_settings(max_queries and max_queries // draws))
         self.confidence, self.draws, self.confirm = confidence, draws, confirm
 
+    def probabilities(self, model_output: Any) -> Any:
+        return model_output
+
     def _call_model_uncached(self, texts: list[Any]) -> Any:
         """As an array, because TextAttack reads each row several times, and a tensor's rows are slow to read."""
-        probabilities = np.asarray(self._mean_of(self.draws, texts))
-        if self.confirm and (hits := [i for i, row in enumerate(probabilities) if self._is_goal_complete(row, None)]):
+        outputs = np.asarray(self._mean_of(self.draws, texts))
+        if self.confirm and (hits := [i for i, row in enumerate(outputs) if self._is_goal_complete(row, None)]):
             # The draws that raised the hope are left out, or their luck would count again.
-            probabilities[hits] = self._mean_of(self.confirm, [texts[i] for i in hits]).numpy()
-        return probabilities
+            outputs[hits] = self._mean_of(self.confirm, [texts[i] for i in hits]).numpy()
+        return outputs
 
     def _mean_of(self, draws: int, texts: list[Any]) -> Any:
         if draws == 1 or not texts:
             return super()._call_model_uncached(texts)
-        probabilities = super()._call_model_uncached([text for text in texts for _ in range(draws)])
-        return probabilities.unflatten(0, (len(texts), draws)).mean(1)
+        outputs = super()._call_model_uncached([text for text in texts for _ in range(draws)])
+        return outputs.unflatten(0, (len(texts), draws)).mean(1)
 
     def _process_model_outputs(self, _inputs: Any, logits: Tensor) -> Tensor:
         return logits.softmax(-1)  # TextAttack would skip this for logits that happen to sum to 1
 
     def _is_goal_complete(self, model_output: Any, _text: Any) -> bool:
         label = int(model_output.argmax())
-        return label != self.ground_truth_output and float(model_output[label]) > self.confidence
+        return label != self.ground_truth_output and float(self.probabilities(model_output)[label]) > self.confidence
 
     def _get_score(self, model_output: Any, _text: Any) -> float:
         # With many classes, lowering the true one need not raise any single other one.
         wrong = model_output.tolist()
         true = wrong.pop(self.ground_truth_output)
         return float(np.float32(1 - true)) if len(wrong) == 1 else (1 + max(wrong) - true) / 2
+
+
+class ByMargin(ConfidentlyWrong):
+    """The same goal, with logits in place of probabilities, which stop telling candidates apart as they near 1."""
+
+    _first_lead: float | None = None
+
+    def probabilities(self, model_output: Any) -> Any:
+        return torch.as_tensor(model_output).softmax(-1)
+
+    def _process_model_outputs(self, _inputs: Any, logits: Tensor) -> Tensor:
+        return logits
+
+    def _get_score(self, model_output: Any, _text: Any) -> float:
+        """The share of the true label's first lead that is gone. PWWS multiplies scores, so they must start at 0."""
+        wrong = model_output.tolist()
+        lead = wrong.pop(self.ground_truth_output) - max(wrong)
+        if self._first_lead is None:
+            self._first_lead = lead
+        return float((self._first_lead - lead) / (abs(self._first_lead) or 1))
 
 
 class LowestBleu(TextToTextGoalFunction):

@@ -17,7 +17,7 @@ from ..edits import edit_between
 from ..recipe import Recipe
 from . import constraints, embedded_stopwords, seeding, swaps
 from .adaptive import AttentionRule
-from .goals import ConfidentlyWrong, LowestBleu
+from .goals import ByMargin, ConfidentlyWrong, LowestBleu
 from .text import QuickText
 from .toolkit import Toolkit
 
@@ -44,7 +44,8 @@ def search(recipe: Recipe, client: Client, text: str, truth: int | str, lexicon:
     if client.service.generates:
         return record | {"outcome": "minimised", "bleu": round(1 - last.score, 4)}
     outcome = "success" if last.goal_status == GoalFunctionResultStatus.SUCCEEDED else "failure"
-    return record | {"outcome": outcome, "confidence": round(float(last.raw_output.max()), 4)}
+    confidence = attack.goal_function.probabilities(last.raw_output).max()
+    return record | {"outcome": outcome, "confidence": round(float(confidence), 4)}
 
 
 def build(recipe: Recipe, client: Client, words: int, lexicon: Path | None) -> Any:
@@ -71,7 +72,8 @@ def build(recipe: Recipe, client: Client, words: int, lexicon: Path | None) -> A
     if client.service.generates:
         goal = LowestBleu(tools.model, recipe.max_queries)
     else:
-        goal = ConfidentlyWrong(tools.model, recipe.confidence, recipe.max_queries, recipe.draws, recipe.confirm)
+        kind = ByMargin if recipe.margin else ConfidentlyWrong
+        goal = kind(tools.model, recipe.confidence, recipe.max_queries, recipe.draws, recipe.confirm)
     return textattack.Attack(goal, checks, transformation, method)
 
 

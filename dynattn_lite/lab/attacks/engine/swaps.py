@@ -14,6 +14,7 @@ from textattack.transformations.word_swaps.word_swap_embedding import recover_wo
 from ....defences.words import words_in
 from ...data import lexicons
 from ...support.keys import seed_from
+from ...support.typos import slips
 from ...variants.proofreading import Proofreader
 from .seeding import generators_in_use
 from .text import words_of
@@ -103,8 +104,8 @@ class Misspell(WordSwap):
 
 @lru_cache(maxsize=4096)
 def _misread_typos(proofreader: Proofreader, word: str) -> tuple[str, ...]:
-    once = sorted(_slips(word), key=lambda typo: proofreader(typo) == typo)
-    twice = (typo for each in once for typo in _slips(each))
+    once = sorted(slips(word), key=lambda typo: proofreader(typo) == typo)
+    twice = (typo for each in once for typo in slips(each))
     readings, found = {word, proofreader(word)}, []
     for typo in chain(once, twice):
         # A known word would be another word to a reader too, and no typo.
@@ -114,14 +115,3 @@ def _misread_typos(proofreader: Proofreader, word: str) -> tuple[str, ...]:
             if len(found) == _TYPOS_PER_WORD:
                 break
     return tuple(found)
-
-
-def _slips(word: str) -> list[str]:
-    """A letter after the first is dropped, doubled, cut off by a space, or changes places with the next."""
-    typos = set()
-    for place in range(1, len(word)):
-        head, letter, tail = word[:place], word[place], word[place + 1 :]
-        if head[-1].isalpha() and letter.isalpha():
-            typos |= {head + tail, head + 2 * letter + tail, f"{head} {letter}{tail}"}
-            typos |= {head + tail[0] + letter + tail[1:]} if tail[:1].isalpha() else set()
-    return sorted(typos - {word}, key=seed_from)
