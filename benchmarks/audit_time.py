@@ -42,7 +42,7 @@ def main() -> None:
     row |= {"words": round(sum(len(text.split()) for text, _ in rows) / len(rows))}
     row |= {"attacked": f"{summary['n']} of {summary['n_at_most']}", "verdict": summary["recommendation"]["verdict"]}
     minutes = {"minutes": taken / 60, "processor minutes": (used.children_user + used.children_system) / 60}
-    show("audit_time", [row | {name: f"{each:.1f}" for name, each in minutes.items()}], settings.save)
+    show("audit_time", [row | {name: f"{each:.1f}" for name, each in minutes.items()}], settings.save, cases="words")
 
 
 if __name__ == "__main__":

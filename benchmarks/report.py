@@ -67,7 +67,8 @@ def device_label(device: str) -> str:
     return hardware.device_name() if device == hardware.device().type else "CPU"
 
 
-def show(name: str, rows: list[Mapping[str, object]], save: bool) -> None:
+def show(name: str, rows: list[Mapping[str, object]], save: bool, cases: str | None = None) -> None:
+    """Saving replaces these devices' rows. With `cases`, it spares those that have another value in that column."""
     table = pd.DataFrame(rows)
     print(table.to_string(index=False))
     if save:
@@ -75,7 +76,8 @@ def show(name: str, rows: list[Mapping[str, object]], save: bool) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         if "device" in table and path.exists():
             saved = pd.read_csv(path, dtype=str)
-            kept = saved[~_is_cpu(saved).isin(_is_cpu(table))]
+            replaced = _is_cpu(saved).isin(_is_cpu(table))
+            kept = saved[~(replaced & saved[cases].isin(table[cases].astype(str)) if cases else replaced)]
             table = pd.concat([kept.dropna(axis="columns", how="all"), table]) if len(kept) else table
             table = table.iloc[np.argsort(~_is_cpu(table).to_numpy(), kind="stable")]
         table.to_csv(path, index=False)
