@@ -16,7 +16,7 @@ from report import GPU_BATCHES, RESULTS, device_label, geometric_mean, in_turns,
 from transformers import AutoModel, AutoTokenizer
 
 from dynattn_lite import DynamicAttention, defend
-from dynattn_lite.engine import fused
+from dynattn_lite.defences import fused
 from dynattn_lite.lab.analysis import scorecard
 from dynattn_lite.lab.studies.profiles import BERT_BASE
 from dynattn_lite.lab.support import hardware

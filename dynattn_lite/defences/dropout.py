@@ -8,9 +8,10 @@ import torch
 from torch import Tensor
 
 from ..engine.batch import Batch
-from ..engine.draws import _COINS, _coin_table, coin_windows, mix, send
+from ..engine.draws import mix, send
 from ..engine.hooks import Defence
 from ..engine.layer import Site, part
+from .coins import COINS, coin_table, coin_windows
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class DefensiveDropout(Defence):
         object.__setattr__(self, "rate", float(self.rate))
 
     def prepare(self, batch: Batch) -> "_Windows":
-        return _Windows(batch, _coin_table(self.rate, batch.present.device, torch.float32))
+        return _Windows(batch, coin_table(self.rate, batch.present.device, torch.float32))
 
     def at_dropout(self, x: Tensor, site: Site) -> Tensor:
         windows, width = site.prepared, x.shape[-1]
@@ -66,10 +67,10 @@ class _Windows:
             return part(self.of_map(number, x.shape[1]), site.rows, slice(None), site.queries)
         if x.shape[:-1] != self.keys.shape:
             keys = mix(self.seeds, number)
-            return send((keys if x.dim() == 2 else mix(keys[:, None], np.arange(x.shape[1]))) % _COINS, x.device)
+            return send((keys if x.dim() == 2 else mix(keys[:, None], np.arange(x.shape[1]))) % COINS, x.device)
         if number not in self.of_tokens:
             sites = torch.arange(number, number + 3 * self.depth + 1, device=self.keys.device)
-            self.of_tokens = dict(enumerate((mix(self.keys, sites[:, None, None]) % _COINS).unbind(), number))
+            self.of_tokens = dict(enumerate((mix(self.keys, sites[:, None, None]) % COINS).unbind(), number))
         return self.of_tokens[number]
 
     def of_map(self, number: int, heads: int) -> Tensor:
@@ -79,7 +80,7 @@ class _Windows:
             places = torch.tensor([[head + (each + 1 << 32) for head in range(heads)] for each in numbers])
             keys = mix(self.keys[:, None, :], places.to(self.keys.device, non_blocking=True)[:, None, :, None])
             # Lowering a key by one slides its window by one, which steps over left padding.
-            starts = (keys - self.left_padding[:, None, None]) % _COINS
+            starts = (keys - self.left_padding[:, None, None]) % COINS
             self.of_maps = dict(zip(numbers, starts.unbind(), strict=True))
         self.last_map = number
         return self.of_maps[number]

@@ -10,12 +10,12 @@ import torch
 from torch import Tensor
 
 from .. import rectify
-from ..engine import fused
 from ..engine.batch import Batch
 from ..engine.draws import mix, send, uniform
 from ..engine.hooks import Defence, Target
 from ..engine.layer import Layer, Site, part
 from ..engine.refusals import UnsupportedModelError
+from . import fused
 from .dropout import DefensiveDropout
 
 Ranker = Callable[[Tensor, slice, int], Tensor]  # scores, their rows in the batch, and the layer

@@ -7,10 +7,8 @@ is used. So a row's draws ignore its neighbours, its padding, the device and tor
 import random
 import secrets
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import lru_cache
 from itertools import count
 from typing import TypeVar
 
@@ -18,7 +16,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-_COINS = 2**20
 _Keys = TypeVar("_Keys", Tensor, np.ndarray)
 _row_seeds: ContextVar[tuple[Sequence[int], Iterator[int]] | None] = ContextVar("row_seeds", default=None)
 
@@ -75,25 +72,3 @@ def normal(keys: Tensor, width: int) -> Tensor:
     bits = mix(keys[:, None], torch.arange(width, device=keys.device)) % 2**23
     draws: Tensor = torch.special.ndtri((bits.to("cpu" if bits.is_mps else bits.device) + 0.5) / 2**23)  # MPS lacks it
     return draws.to(keys.device)
-
-
-def dropout_factors(keys: Tensor, rate: float, like: Tensor) -> Tensor:
-    """A row of dropout factors per key, as wide as `like`."""
-    return coin_windows(keys % _COINS, rate, like)
-
-
-def coin_windows(starts: Tensor, rate: float, like: Tensor) -> Tensor:
-    """Each row is a window on a long table of coin flips."""
-    width = like.shape[-1]
-    windows = _coin_table(rate, like.device, like.dtype)[: _COINS + width].unfold(0, width, 1)
-    return windows.index_select(0, starts.flatten()).view(*starts.shape, width)
-
-
-@lru_cache(maxsize=8)
-def _coin_table(rate: float, device: torch.device, dtype: torch.dtype) -> Tensor:
-    def flip() -> Tensor:
-        flips = torch.rand(_COINS, generator=torch.Generator().manual_seed(0), device="cpu", dtype=torch.float32)
-        return ((flips >= rate) / (1 - rate)).repeat(2).to(device, dtype)
-
-    with ThreadPoolExecutor(1) as aside:  # in this thread, a tensor of torch.func's would outlive its transform
-        return aside.submit(flip).result()

@@ -10,10 +10,10 @@ import pytest
 import torch
 from test_devices import Operations
 
-from dynattn_lite.engine import draws, fused
+from dynattn_lite.defences import coins, fused
 
 triton = pytest.importorskip("triton")
-from dynattn_lite.engine import fused_kernels  # noqa: E402
+from dynattn_lite.defences import fused_kernels  # noqa: E402
 
 pytestmark = pytest.mark.filterwarnings("error:the fused kernels")
 gpu = pytest.mark.skipif(
@@ -107,7 +107,7 @@ def oracle(query, key, value, mask, is_causal, scale, present, candidates, ranks
         for (_, at), weakened in zip(order, ranks[text], strict=False):
             factors[text, at] = beta if weakened else 1
     if dropout:
-        maps = maps * draws.dropout_factors(*dropout, maps.to(query.dtype))
+        maps = maps * coins.dropout_factors(*dropout, maps.to(query.dtype))
     return maps * factors[:, None, None] @ value, scores, factors
 
 

@@ -7,7 +7,7 @@ from test_fused import device, first_use, interpreter  # noqa: F401
 from transformers import AutoModelForCausalLM
 
 from dynattn_lite import DynamicAttention, defend, record_attention
-from dynattn_lite.engine import fused
+from dynattn_lite.defences import fused
 
 
 @pytest.mark.parametrize("name", ["attention", "fusion"])
@@ -31,7 +31,7 @@ def test_whatever_the_kernels_would_ignore_stays_portable(interpreter, monkeypat
         def weigh_keys(self, scores, layer):
             return scores
 
-    monkeypatch.setattr("dynattn_lite.engine.fused_kernels.launch", lambda *_: pytest.fail("the kernels ran"))
+    monkeypatch.setattr("dynattn_lite.defences.fused_kernels.launch", lambda *_: pytest.fail("the kernels ran"))
     net, inputs = tiny.model(backend="sdpa").half(), tiny.batch(20)
     for defence in (Ranked(), Weighed(), DynamicAttention(ranking="released")):
         with defend(net, defence, tokenizer=tiny.tokenizer()):

@@ -8,7 +8,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from . import draws
+from .coins import COINS, coin_table
 
 TILE = tl.constexpr(64)
 SPAN = tl.constexpr(256)  # queries that one program scores
@@ -39,9 +39,9 @@ def launch(
 
     windows = coins = None
     if dropout is not None:
-        windows, coins = dropout[0].contiguous(), draws._coin_table(dropout[1], query.device, query.dtype)
+        windows, coins = dropout[0].contiguous(), coin_table(dropout[1], query.device, query.dtype)
     output = query.new_empty((texts, queries, heads, width))  # the order that a model wants next
-    mixture = (value, value.stride(), factors, windows, coins, draws._COINS, output)
+    mixture = (value, value.stride(), factors, windows, coins, COINS, output)
     _mix[(texts * heads * tiles,)](*shared, *mixture, num_stages=stages)
     return output.transpose(1, 2), scores, factors
 

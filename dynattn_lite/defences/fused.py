@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from .. import rectify
-from .draws import dropout_factors
+from .coins import dropout_factors
 
 MAX_WIDTH = 128
 
