@@ -21,8 +21,8 @@ from ..analysis import checks, scorecard
 from ..analysis.results import Measured
 from ..data import DataError
 from ..experiments.base import Experiment
-from ..runner import estimate
-from ..runner.one_origin import OneOriginLab, Origin
+from ..runner import Lab, estimate
+from ..runner.ledger import Ledger, Origin
 from ..runner.understudy import Understudy
 from ..studies.profiles import Profile
 from ..support import notebook
@@ -48,8 +48,10 @@ class Chapter:
     ) -> None:
         self.name, self.profile = name, Profile.named(profile)
         self._fresh = fresh or profile == "smoke"
-        self.lab: Any = OneOriginLab(out or Path("runs", profile), jobs=jobs, scheduler=scheduler, fresh=self._fresh)
-        self.lab.listeners.append(self._check)
+        self._ledger = Ledger()
+        self._ledger.listeners.append(self._check)
+        folder = out or Path("runs", profile)
+        self.lab = Lab(folder, jobs=jobs, scheduler=scheduler, fresh=self._fresh, ledger=self._ledger)
         self._problems: dict[str, None] = {}
         self._source: Any = None
         self._answer: Answer | None = None
@@ -102,10 +104,10 @@ class Chapter:
             how_to_rerun(self.name, self._source, example)
 
     def _prepare(self, cells: Sequence[str], values: Mapping[str, Any], defaults: Mapping[str, Any]) -> None:
-        lab, n, whole = self.lab, values.get("n"), self.profile
-        lab.stranded = _found_stale[repr((self.name, values))]
-        lab.passed_over |= lab.stranded
-        understudy = partial(Understudy, lab.out, fresh=self._fresh, passed_over=lab.passed_over)
+        lab, ledger, n, whole = self.lab, self._ledger, values.get("n"), self.profile
+        ledger.stranded = _found_stale[repr((self.name, values))]
+        ledger.passed_over |= ledger.stranded
+        understudy = partial(Understudy, lab.out, fresh=self._fresh, passed_over=ledger.passed_over)
         # Settings are chosen on as many texts as ever if that takes no work, so that stored records still fit.
         sizes = [whole.sized(n, choosing_too=False), whole.sized(n)] if n else [whole]
         try:
@@ -119,16 +121,17 @@ class Chapter:
             print(f"No estimate for the whole chapter, because of {type(error).__name__}: {error}", file=sys.stderr)
             return
         if values.get("model"):
-            _say_what_becomes_of(values["model"], plan.asked, is_usual=values["model"] == defaults["model"])
+            _say_what_becomes_of(values["model"], plan.ledger.asked, is_usual=values["model"] == defaults["model"])
         if plan.missing:
             print(_forecast(plan, lab), file=sys.stderr)
-        lab.passed_over, lab.foreseen = plan.passed_over, {each.victim for each, _ in plan.missing.values()}
+        ledger.passed_over = plan.ledger.passed_over
+        lab.foreseen.update(each.victim for each, _ in plan.missing.values())
 
     def _check(self, experiments: Mapping[Any, Experiment], records: Mapping[Any, pd.DataFrame]) -> None:
         names = {each.victim.name: in_full(each.victim) for each in experiments.values()}
         for problem in checks.problems(experiments, records):
             self._problems[" ".join(names.get(each) or each for each in problem.split(" "))] = None
-        _note(records=self.lab.read)
+        _note(records=self._ledger.read)
 
     def describe(self, source: Measured | Victim, records: pd.DataFrame | None = None) -> str:
         """Which model answered, and on what: for an estimate of `compare`, or for a victim and its records."""
@@ -161,11 +164,11 @@ class Chapter:
             sentences(problems, folded_under=f"Read with care: {_counted(len(problems), 'warning')} from our checks")
 
 
-def _forecast(plan: Understudy, lab: OneOriginLab) -> str:
+def _forecast(plan: Understudy, lab: Lab) -> str:
     seconds = estimate.seconds(plan.missing.values(), plan.untrained, lab.jobs)
     trained = sum(victim.data is not None for victim in plan.untrained)
     steps = f"train {_counted(trained, 'victim')} and " if trained else ""
-    stale = sorted({name.split()[1].rsplit("-", 1)[0] for name, _ in plan.passed_over})
+    stale = sorted({name.split()[1].rsplit("-", 1)[0] for name, _ in plan.ledger.passed_over})
     anew = (
         f" Stored records of {', '.join(stale)} count only if this machine has the very same weights and texts."
         " Otherwise they are measured anew, the choice of settings included."

@@ -7,35 +7,36 @@ from typing import Any
 
 from IPython.utils.capture import capture_output
 
-from ..runner.one_origin import MixedOriginsError, Origin
+from ..runner import Lab
+from ..runner.ledger import MixedOriginsError, Origin
 from ..runner.understudy import Understudy
 from ..studies.profiles import Profile
 
-cast: ContextVar[tuple[Understudy, Profile] | None] = ContextVar("cast", default=None)
+cast: ContextVar[tuple[Lab, Profile] | None] = ContextVar("cast", default=None)
 
 
 def rehearse(
-    cells: Sequence[str], parameters: Mapping[str, Any], profile: Profile, new_lab: Callable[[], Understudy]
+    cells: Sequence[str], parameters: Mapping[str, Any], profile: Profile, new_understudy: Callable[[], Understudy]
 ) -> Understudy:
-    """The lab after the last cell. Stored records that would leave a later step stranded are passed over."""
-    run = partial(_until_consistent, cells, parameters, profile, new_lab)
+    """The understudy after the last cell. Stored records that would leave a later step stranded are passed over."""
+    run = partial(_until_consistent, cells, parameters, profile, new_understudy)
     if not (first := run(set())).begun:
         return first
     # What a trial left behind on this machine's weights must not hide a whole published run.
-    return min(first, run(first.begun), key=lambda lab: len(lab.missing))
+    return min(first, run(first.begun), key=lambda each: len(each.missing))
 
 
 def _until_consistent(
     cells: Sequence[str],
     parameters: Mapping[str, Any],
     profile: Profile,
-    new_lab: Callable[[], Understudy],
+    new_understudy: Callable[[], Understudy],
     stale: set[Origin],
 ) -> Understudy:
     while True:
-        lab, variables = new_lab(), dict(parameters)
-        lab.passed_over |= stale
-        token = cast.set((lab, profile))
+        understudy, variables = new_understudy(), dict(parameters)
+        understudy.ledger.passed_over |= stale
+        token = cast.set((understudy.lab, profile))
         try:
             with capture_output():
                 for source in cells:
@@ -43,6 +44,6 @@ def _until_consistent(
         except MixedOriginsError as error:
             stale = stale | error.stale
         else:
-            return lab
+            return understudy
         finally:
             cast.reset(token)

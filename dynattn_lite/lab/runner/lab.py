@@ -1,36 +1,22 @@
 """The entry point: experiments in, tables of records out."""
 
-import math
-import sys
-import weakref
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar, overload
 
 import pandas as pd
-from tqdm import tqdm
 
-from ..attacks import Recipe
-from ..attacks.stock import check_stock
 from ..data import Data, DataError
-from ..experiments.base import Case, Experiment
-from ..experiments.queries import Attack, word_list
-from ..serving.models import read_config
-from ..serving.service import GPU_TEXTS_AT_ONCE
+from ..experiments.base import Experiment
 from ..support import hardware, paths
-from ..support.keys import current, digest, files_in, parts
+from ..support.keys import current, digest, parts
 from ..support.validation import check_count, check_name
 from ..victims import Victim
-from ..victims.store import weights
 from . import lineage
-from .estimate import announce, words_read
-from .pools import Cluster, Pool, Processes
-from .records import Log, Writer, file_for, read_logs
-from .worker import Files, Task
+from .ledger import Ledger
+from .measuring import Measurer, Workers
+from .records import Log, read_logs
 
-GENERATED_TEXTS_PER_TASK = 8  # for every experiment, so that a text is always decoded with the same others
-GPU_TEXTS_PER_TASK = 4 * GPU_TEXTS_AT_ONCE  # more would keep batches full for longer, but reach the disk later
-_PROGRESS = "{percentage:3.0f}% |{bar:20}| {remaining} left  {desc}"
 _Key = TypeVar("_Key", bound=Hashable)
 
 
@@ -46,6 +32,7 @@ class Lab:
         precision: ``float32``, ``bfloat16``, ``float16``, or ``auto`` to choose from the hardware. Where float16
             overflows, ``auto`` goes back to float32, and ``float16`` raises.
         foreseen: Victims whose work needs no estimate of its time, because you have given one.
+        ledger: Holds each victim to one set of weights across calls too, as a chapter does.
 
     >>> lab = Lab("runs/exact", precision="float32")
     >>> records = lab.run(Predict(victim, reviews, n=20))
@@ -60,16 +47,18 @@ class Lab:
         fresh: bool = False,
         precision: str = "auto",
         foreseen: Iterable[Victim] = (),
+        ledger: Ledger | None = None,
     ) -> None:
         check_count("jobs", jobs, least=0)
         check_name("precision", precision, ("auto", *hardware.PRECISIONS))
         self.out, self.precision = Path(out).expanduser().resolve(), precision
-        self.jobs, self._scheduler = jobs or hardware.default_jobs(), scheduler
-        self._folders = [self.out / "records", *([] if fresh else [paths.bundled("data", "results")])]
-        self.foreseen = set(foreseen)
-        self._pool: Pool | None = None
-        self._chooses_jobs = not jobs and not scheduler
-        self._overflowed: set[Victim] = set()
+        self.folders = [self.out / "records", *([] if fresh else [paths.bundled("data", "results")])]
+        self.foreseen, self._ledger = set(foreseen), ledger
+        self.measurer: Measurer = Workers(self.folders, jobs, scheduler, precision, self.foreseen)
+
+    @property
+    def jobs(self) -> int:
+        return self.measurer.jobs
 
     @overload
     def run(self, experiments: Experiment) -> pd.DataFrame: ...
@@ -97,149 +86,39 @@ class Lab:
             if experiment.n >= largest.get(digest(experiment), experiment).n:
                 largest[digest(experiment)] = experiment
         logs: dict[str, Log] = {}
-        unfinished = []
+        unfinished, ledger = [], self._ledger or Ledger(binding=False)
         for family in lineage.families(list(largest.values())):
-            if stored := self._stored(family):
+            if stored := self._stored(family, ledger):
+                ledger.take_stored(stored)
                 logs |= zip(map(digest, family), stored, strict=True)
             else:
                 unfinished.append(family)
         try:
-            logs |= self._compute(unfinished)
+            logs |= self.measurer.measure(unfinished, ledger.settle)
         except BaseException:
             self.close()
             raise
-        return {key: _frame(logs[digest(each)], each.n) for key, each in experiments.items()}
+        ledger.note((each, logs[key]) for key, each in largest.items())
+        records = {key: _frame(logs[digest(each)], each.n) for key, each in experiments.items()}
+        for listener in ledger.listeners:
+            listener(experiments, records)
+        return records
 
     def close(self) -> None:
         """Stop the workers. They start again if they are needed."""
-        if self._pool:
-            self._pool.close()
-        self._pool = None
+        self.measurer.close()
 
-    def _stored(self, family: Sequence[Experiment]) -> list[Log] | None:
+    def _stored(self, family: Sequence[Experiment], ledger: Ledger) -> list[Log] | None:
         """Complete records that agree with each other, and with whatever data this machine holds."""
         settled = lineage.fingerprints(family, only_at_hand=True)
         if self.precision != "auto":
             settled["precision"] = self.precision
-        complete = [self._complete(each) for each in family]
+        complete = [list(filter(ledger.admits, self._complete(each))) for each in family]
         return lineage.agreeing(complete, settled) if all(complete) else None
 
     def _complete(self, experiment: Experiment) -> list[Log]:
-        logs = read_logs(experiment, self._folders)
+        logs = read_logs(experiment, self.folders)
         return [log for log in logs if not log.missing(experiment.n) and lineage.is_current(log, experiment)]
-
-    def _compute(self, families: Sequence[Sequence[Experiment]]) -> dict[str, Log]:
-        everything = [experiment for family in families for experiment in family]
-        check_resources(everything)
-        if self.precision == "float16" and (risky := _hiding_overflow(everything)):
-            raise ValueError(f"{risky[0]} could overflow unnoticed in float16: use auto, bfloat16 or float32")
-        announce([each for each in everything if each.victim not in self.foreseen], self.jobs)
-        return {key: log for family in families for key, log in self._finish(family).items()}
-
-    def _finish(self, family: Sequence[Experiment]) -> dict[str, Log]:
-        logs = self._resume(family)
-        if self._chooses_jobs:
-            largest = max(sum(file.stat().st_size for file in files_in(weights(each.victim))) for each in family)
-            if (jobs := hardware.default_jobs(largest)) != self.jobs:
-                self.close()
-                self.jobs = jobs
-        try:
-            for stage in ([e for e in family if not e.source], [e for e in family if e.source]):
-                self._measure(sorted(stage, key=lambda each: digest(each.victim)), logs)
-        except FloatingPointError:
-            if self.precision != "auto" or logs[digest(family[0])].made_by["precision"] != "float16":
-                raise
-            print(f"float16 overflowed, so {family[0].victim.name} is measured in float32.", file=sys.stderr)
-            self._overflowed |= {each.victim for each in family}
-            return self._finish(family)  # all of it, because a table has one precision
-        return logs
-
-    def _resume(self, family: Sequence[Experiment]) -> dict[str, Log]:
-        """The logs, maybe empty, that this machine's weights can add to."""
-        known = lineage.fingerprints(family)
-        found = [read_logs(experiment, self._folders) for experiment in family]
-
-        def logs_in(precision: str) -> dict[str, Log]:
-            logs = {}
-            for experiment, stored in zip(family, found, strict=True):
-                made_by = {each.name: known[each.name] for each in lineage.inputs(experiment)} | {
-                    "precision": precision
-                }
-                empty = Log(made_by, file_for(experiment, made_by))
-                logs[digest(experiment)] = next((log for log in stored if log.made_by == made_by), empty)
-            return logs
-
-        # Work begun in float32 goes on in it, since any machine can.
-        precisions = [self._workers().abilities[0], "float32"] if self.precision == "auto" else [self.precision]
-        if precisions[0] == "float16" and (_hiding_overflow(family) or self._overflowed & {e.victim for e in family}):
-            precisions = ["float32"]
-        return max(map(logs_in, precisions), key=lambda logs: sum(len(log.records) for log in logs.values()))
-
-    def _measure(self, experiments: Sequence[Experiment], logs: Mapping[str, Log]) -> None:
-        writers = {digest(each): Writer(self._folders[0], each, logs[digest(each)]) for each in experiments}
-        # Progress is counted in words, because an attack costs a hundred times as much as a prediction.
-        words = {}
-        for each in experiments:
-            texts = each.data.texts(each.n)
-            words[digest(each)] = sum(words_read(each, texts[index]) for index in logs[digest(each)].missing(each.n))
-        if not (total := sum(words.values())):
-            return
-        models = {digest(each): {"models": lineage.model_versions(each)} for each in experiments}
-        tasks = (task for each in experiments for task in self._tasks(each, logs, words[digest(each)] / total))
-        with tqdm(total=total, bar_format=_PROGRESS, mininterval=5, smoothing=0, leave=False) as progress:
-            for task, (records, machine) in self._workers().results(tasks):
-                key = digest(task.experiment)
-                if not lineage.fingerprints([task.experiment], only_at_hand=True).items() <= logs[key].made_by.items():
-                    raise DataError("a corpus or a word list was replaced during the run: run it again")
-                writers[key].add(records, machine | models[key])
-                progress.set_description_str(f"{task.experiment.victim.name} {task.experiment.name}", refresh=False)
-                progress.update(sum(words_read(task.experiment, case.text) for case in task.cases.values()))
-
-    def _tasks(self, experiment: Experiment, logs: Mapping[str, Log], share: float) -> Iterator[Task]:
-        """`share` is the experiment's part of the work in hand."""
-        log, pool = logs[digest(experiment)], self._workers()
-        if not (missing := log.missing(experiment.n)):
-            return
-        texts = experiment.data.texts(experiment.n)
-        attacks = logs[digest(experiment.source)].records if experiment.source else {}
-        model = Files(weights(experiment.victim), log.made_by[lineage.weights_name(experiment.victim)], is_folder=True)
-        words = None
-        if isinstance(experiment, Attack) and (lexicon := word_list(experiment)):
-            words = Files(lexicon, log.made_by[f"lexicon {experiment.recipe.lexicon}"], is_folder=False)
-        training = experiment.victim.training_texts() if experiment.reads_training_texts else None
-        training = training.held() if training and not pool.same_disk else training
-        size = experiment.texts_per_task if experiment.victim.task is None else GENERATED_TEXTS_PER_TASK
-        if gpu := pool.abilities[1]:  # as large as leaves no worker idle
-            size = min(GPU_TEXTS_PER_TASK, math.ceil(len(missing) / max(1, share * pool.capacity())))
-        for start in range(0, len(missing), size):
-            places = missing[start : start + size]
-            if gpu:  # the longest search must not start last
-                places.sort(key=lambda index: -len(texts[index].text))
-            cases = {index: Case(texts[index], attacks.get(index)) for index in places}
-            yield Task(experiment, cases, log.made_by["precision"], model, words, pool.same_disk, training)
-
-    def _workers(self) -> Pool:
-        if self._pool is None:
-            if self._scheduler:
-                self._pool = Cluster(self._scheduler)
-            else:
-                self._pool = Processes(self.jobs) if self.jobs > 1 else Pool()
-            weakref.finalize(self, self._pool.close)
-        return self._pool
-
-
-def check_resources(experiments: Sequence[Experiment]) -> None:
-    """Fail now, not hours in."""
-    for recipe in {part for part in parts(experiments) if isinstance(part, Recipe)}:
-        check_stock(recipe)
-    for experiment in experiments:
-        experiment.data.texts(experiment.n)
-        word_list(experiment)
-
-
-def _hiding_overflow(experiments: Sequence[Experiment]) -> list[str]:
-    """The encoder-decoder models. T5 overflows in float16, and it and its kin clamp the infinities without a word."""
-    return [model for model in {each.victim.model for each in experiments} if read_config(model).is_encoder_decoder]
 
 
 def _frame(log: Log, n: int) -> pd.DataFrame:

@@ -1,10 +1,10 @@
-"""A lab that measures nothing, to learn beforehand what a study will need."""
+"""A stand-in for the workers that measures nothing, to learn beforehand what a study will need."""
 
 import random
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import redirect_stderr
-from typing import Any
+from pathlib import Path
 
 from ..data import Text
 from ..experiments.base import Experiment, Record
@@ -13,51 +13,47 @@ from ..support.keys import digest, fingerprint
 from ..victims import Victim
 from ..victims.store import place_of
 from . import lineage
-from .lab import check_resources
-from .one_origin import OneOriginLab, Origin
+from .lab import Lab
+from .ledger import Ledger, Origin
+from .measuring import Settle, check_resources
 from .records import Log, read_logs
 
 _UNMADE = "not made yet"
 
 
-class Understudy(OneOriginLab):
-    """Answers with stored records, and with made-up ones where the real lab would have to measure.
+class Understudy:
+    """Its `lab` answers with stored records, and with made-up ones where the real lab would have to measure.
 
     Attributes:
-        asked: Every experiment that was asked for.
         untrained: The victims that the real lab would have to train or download.
         begun: This machine's weights, where earlier steps had all their records and a later one lacks some.
         missing: For each experiment's key, the experiment and the places of the texts that have no record.
     """
 
-    def __init__(self, *args: Any, **options: Any) -> None:
-        super().__init__(*args, **options)
-        self.asked: list[Experiment] = []
+    jobs = 1
+
+    def __init__(self, out: str | Path, fresh: bool, passed_over: Iterable[Origin] = ()) -> None:
+        self.ledger = Ledger(passed_over)
+        self.lab = Lab(out, fresh=fresh, ledger=self.ledger)
+        self.lab.measurer = self
         self.untrained: set[Victim] = set()
         self.begun: set[Origin] = set()
         self.missing: dict[str, tuple[Experiment, list[int]]] = {}
-        self._kept: set[Origin] = set()
         self._terminal = sys.stderr  # a download is real, even while a study's other output is held back
 
-    def run(self, experiments: Any) -> Any:
-        with redirect_stderr(self._terminal):
-            return super().run(experiments)
-
-    def _stored(self, family: Sequence[Experiment]) -> list[Log] | None:
-        self.asked += family
-        logs = super()._stored(family)
-        self._kept |= {origin for log in logs or () for origin in log.made_by.items()}
-        return logs
-
-    def _compute(self, families: Sequence[Sequence[Experiment]]) -> dict[str, Log]:
+    def measure(self, families: Sequence[Sequence[Experiment]], settle: Settle) -> dict[str, Log]:
         logs: dict[str, Log] = {}
         for family in families:
-            check_resources(family)
-            here = self._made_here(family)
-            self.begun |= {each for each in self._kept & here.items() if each[0].startswith("weights")}
-            self._settle(here.items())
+            with redirect_stderr(self._terminal):
+                check_resources(family)
+                here = self._made_here(family)
+            self.begun |= {each for each in self.ledger.stored & here.items() if each[0].startswith("weights")}
+            settle(here.items())
             logs |= {digest(experiment): self._filled(experiment, here) for experiment in family}
         return logs
+
+    def close(self) -> None:
+        """It has no workers."""
 
     def _made_here(self, family: Sequence[Experiment]) -> dict[str, str]:
         """The fingerprints that new records would have, as far as they are known without training."""
@@ -70,7 +66,7 @@ class Understudy(OneOriginLab):
         return {name: found.get(name) or str(each.fingerprint()) for name, each in inputs.items()}
 
     def _filled(self, experiment: Experiment, here: dict[str, str]) -> Log:
-        stored = read_logs(experiment, self._folders)
+        stored = read_logs(experiment, self.lab.folders)
         begun = [log for log in stored if all(here.get(name, value) == value for name, value in log.made_by.items())]
         records = max(begun, key=lambda log: len(log.records)).records if begun else {}
         texts, key = experiment.data.texts(experiment.n), digest(experiment)

@@ -15,7 +15,7 @@ import transformers
 from dynattn_lite.lab import Data, Profile, Victim, studies
 from dynattn_lite.lab.pages import Chapter, display, rehearsal
 from dynattn_lite.lab.pages.parameters import checked
-from dynattn_lite.lab.runner.one_origin import MixedOriginsError
+from dynattn_lite.lab.runner.ledger import MixedOriginsError
 from dynattn_lite.lab.runner.understudy import Understudy
 from dynattn_lite.lab.studies import profiles
 from dynattn_lite.lab.support import notebook, paths
@@ -186,7 +186,7 @@ def test_every_cell_that_measures_is_rehearsed(topic):
 def test_no_experiment_outgrows_a_small_n(topic, tmp_path):
     large = replace(Profile.named("smoke"), attacked={"amazon": 60}, clean=60, validation=60, max_words=None)
     large = replace(large, harder=large.harder._replace(texts=60, clean=60))
-    assert max(each.n for each in rehearse(topic, tmp_path, large.sized(4), n=4).asked) <= 20
+    assert max(each.n for each in rehearse(topic, tmp_path, large.sized(4), n=4).ledger.asked) <= 20
 
 
 @pytest.fixture
@@ -204,7 +204,7 @@ def test_every_classification_chapter_takes_a_file_at_the_books_scale(topic, own
     plans, rehearse = [], rehearsal.rehearse
     monkeypatch.setattr(rehearsal, "rehearse", lambda *given: plans.append(rehearse(*given)) or plans[-1])
     execute(code_of(topic)[:2], data=own_file)
-    assert "My Reviews, 2.csv" in {each.data.title for each in plans[-1].asked}
+    assert "My Reviews, 2.csv" in {each.data.title for each in plans[-1].ledger.asked}
     assert any("Of the texts in My Reviews, 2.csv" in page for page in shown)
 
 

@@ -66,8 +66,8 @@ RUNNING = {
     "profile": ("paper", lambda chapter: chapter.profile.name),
     "out": ("/elsewhere", lambda chapter: str(chapter.lab.out)),
     "jobs": (7, lambda chapter: chapter.lab.jobs),
-    "scheduler": ("never-dialled", lambda chapter: chapter.lab._scheduler),
-    "fresh": (True, lambda chapter: len(chapter.lab._folders) == 1),
+    "scheduler": ("never-dialled", lambda chapter: chapter.lab.measurer._scheduler),
+    "fresh": (True, lambda chapter: len(chapter.lab.folders) == 1),
 }
 CASES = [
     pytest.param(path, name, id=f"{path.stem}-{name}")

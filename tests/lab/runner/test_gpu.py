@@ -7,8 +7,7 @@ import tiny
 import torch
 
 from dynattn_lite.lab import Attack, Lab, Predict, Replay, Victim, load_victim
-from dynattn_lite.lab.runner import lab as lab_module
-from dynattn_lite.lab.runner import pools
+from dynattn_lite.lab.runner import measuring, pools
 from dynattn_lite.lab.runner.records import read_logs
 from dynattn_lite.lab.serving import Service
 from dynattn_lite.lab.support import hardware
@@ -46,7 +45,7 @@ def test_only_the_victim_that_overflows_goes_back_to_float32(victim, overflowing
 
 
 def test_a_late_overflow_mixes_no_precisions_and_survives_an_interruption(victim, sample, tasks, tmp_path, monkeypatch):
-    monkeypatch.setattr(lab_module, "GPU_TEXTS_PER_TASK", 2)
+    monkeypatch.setattr(measuring, "GPU_TEXTS_PER_TASK", 2)
     attack, logits, stop_at = Attack(victim, sample, "pwws", n=4), Service.logits, 5
     plan = {"attack": attack, "replay": Replay(attack)}
 
@@ -94,7 +93,7 @@ def test_tasks_are_large_but_leave_no_worker_idle(workers, sizes, victim, sample
 
 def test_the_number_of_processes_follows_the_models_size(victim, sample, tasks, tmp_path, monkeypatch):
     monkeypatch.setattr(hardware, "default_jobs", lambda weight_bytes=0: 2 if weight_bytes > 10**5 else 16)
-    monkeypatch.setattr(lab_module, "Processes", lambda jobs: pool_sizes.append(jobs) or pools.Pool())
+    monkeypatch.setattr(measuring, "Processes", lambda jobs: pool_sizes.append(jobs) or pools.Pool())
     for jobs, expected in [(0, 2), (5, 5)]:
         pool_sizes = []
         Lab(tmp_path / str(jobs), jobs=jobs).run(Predict(victim, sample, n=2))

@@ -12,6 +12,7 @@ from test_audit import Page
 from dynattn_lite import DynamicAttention
 from dynattn_lite.lab import Attack, Data, Lab, Predict, Replay, Victim, audit
 from dynattn_lite.lab.runner import pools
+from dynattn_lite.lab.runner.measuring import Workers
 from dynattn_lite.lab.runner.records import read_lines
 from dynattn_lite.lab.support.keys import digest, fingerprint
 from dynattn_lite.lab.victims import store
@@ -131,7 +132,7 @@ def test_a_hub_model_that_has_moved_is_measured_anew(adapted, lab, tmp_path, mon
     after = lab.run(experiment)
     assert not after.p_true.equals(before.p_true)
     shutil.rmtree(repository)
-    monkeypatch.setattr(Lab, "_resume", None)
+    monkeypatch.setattr(Workers, "_resume", None)
     assert len(lab.run(experiment)) == 4  # records need no weights
     assert len(measured) == 8
 

@@ -15,7 +15,7 @@ import pytest
 
 from dynattn_lite import DefensiveDropout, DynamicAttention
 from dynattn_lite.lab import Attack, Data, Lab, Predict, Recipe, Replay, Victim
-from dynattn_lite.lab.runner import lab as lab_module
+from dynattn_lite.lab.runner import measuring
 from dynattn_lite.lab.runner.records import RecordError, Writer, read_lines, read_logs
 from dynattn_lite.lab.support.keys import describe, fingerprint
 from dynattn_lite.lab.victims import store
@@ -141,7 +141,7 @@ def test_a_cluster_that_shares_no_disk_and_loses_a_worker(attack, unbroken, tmp_
         disks = [tmp_path / "one", tmp_path / "two"]
         processes += [dask("worker", address, "--no-nanny", "--nthreads", 1, DYNATTN_CACHE_DIR=str(d)) for d in disks]
         lab = Lab(tmp_path / "out", scheduler=address, precision="float32")
-        lab._workers()._client.wait_for_workers(2, timeout=120)
+        lab.measurer._started()._client.wait_for_workers(2, timeout=120)
         add = Writer.add
 
         def add_then_kill(writer, *new):
@@ -185,7 +185,7 @@ def test_a_record_says_what_made_it_and_holds_no_text(attack, unbroken):
 
 def test_a_log_knows_its_file(victim, sample, lab):
     predict = Predict(victim, sample, n=2)
-    (new,) = lab._compute([[predict]]).values()
+    (new,) = lab.measurer.measure([[predict]], list).values()
     (read,) = read_logs(predict, [lab.out / "records"])
     assert [lab.out / "records" / new.file] == [lab.out / "records" / read.file] == files(lab.out)
 
@@ -202,7 +202,7 @@ def test_with_its_records_a_run_needs_no_weights_and_no_corpus(on_amazon, lab, m
     expected = lab.run(plan)["replay"]
     monkeypatch.delenv("DYNATTN_DATA_DIR")
     monkeypatch.setenv("DYNATTN_CACHE_DIR", str(tmp_path / "empty"))
-    monkeypatch.setattr(lab_module.Lab, "_resume", None)
+    monkeypatch.setattr(measuring.Workers, "_resume", None)
     assert_same(Lab(lab.out).run(plan)["replay"], expected)
     assert not (tmp_path / "empty").exists()
 
