@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from . import saving
 from .defences.recommended import FOR_CLASSIFIERS, FOR_GENERATORS
-from .engine.backbones import Backbone, check_model, find_backbones, generates, head_dropouts, wrapped_backbone
+from .engine.backbones import Backbone, check_model, find_backbones, generates, has_defence, head_dropouts
 from .engine.draws import KeySource
 from .engine.hooks import EDITING_HOOKS, Defence, Target, hooks_of
 from .engine.layer import Recording
@@ -131,14 +131,14 @@ def is_defended(model: nn.Module) -> bool:
     True
     """
     check_model(model)
-    return any(backbone and backbone.defence for backbone in map(wrapped_backbone, model.modules()))
+    return any(map(has_defence, model.modules()))
 
 
 def load(folder: str | Path, *kinds: type[Defence], seed: int | None = None, **options: Any) -> tuple[Any, Any]:
     """The model, defended again, and its tokenizer. No pickle is read, and no code that comes with a model is run.
 
     Args:
-        folder: Where a defended model's ``save_pretrained`` wrote, or its name on the hub.
+        folder: Where a defended or hardened model's ``save_pretrained`` wrote, or its name on the hub.
         kinds: The classes of your own defences, if it was saved with any.
         seed: As in `defend`. A seed is never saved, as it would tell the draws to anyone who has the folder.
         options: For ``from_pretrained``, such as ``dtype`` or ``device_map``.
@@ -149,7 +149,10 @@ def load(folder: str | Path, *kinds: type[Defence], seed: int | None = None, **o
     """
     defences = saving.stored_defences(folder, *kinds)
     model, tokenizer = saving.load_undefended(folder, options)
-    defend(model, *defences, tokenizer=tokenizer, seed=seed)
+    if defences:
+        defend(model, *defences, tokenizer=tokenizer, seed=seed)
+    else:
+        saving.mark_hardened(model, tokenizer)
     return model, tokenizer
 
 

@@ -15,7 +15,7 @@ from torch import nn
 from transformers.utils import cached_file
 
 from . import defences as built_in
-from .engine.backbones import Backbone
+from .engine.backbones import Backbone, has_defence
 from .engine.hooks import Defence
 from .engine.plan import Plan
 from .engine.switching import Wrapper
@@ -23,6 +23,7 @@ from .engine.switching import Wrapper
 FILE, FORMAT = "dynattn.json", 1
 _SAFE = {"use_safetensors": True, "trust_remote_code": False}
 _ADAPTER = "adapter_config.json"
+_HARDENED = "_dynattn_hardened"
 _ELSEWHERE = {"subfolder", "revision", "token", "cache_dir"}
 # Blank lines end a defended save's configuration. An undefended save over it drops them, and so shows itself.
 _SEAL = "\n\n\n"
@@ -44,29 +45,50 @@ def _save(
         return save(save_directory, *args, **options)
     if options.get("push_to_hub"):
         raise ValueError("push_to_hub=True would upload the model without its defence: call model.push_to_hub")
+    kinds = [{"kind": _name(type(each)), "settings": _settings(each)} for each in defences]
+    about = {"defences": kinds} | _about(model, plan.backbone.module)
+    result = save(save_directory, *args, **options)
+    _write(Path(save_directory), about, plan.tokenizer)
+    warnings.warn("the defence is saved: dynattn_lite.load restores it, and from_pretrained will not", stacklevel=3)
+    return result
+
+
+def mark_hardened(model: Any, tokenizer: Any) -> None:
+    """Its weights are its defence. From now on it saves a folder that `load` opens."""
+    if _HARDENED not in vars(model):
+        vars(model)[_HARDENED] = True
+        Wrapper(model, partial(_save_hardened, model, tokenizer), "save_pretrained").install()
+
+
+def _save_hardened(model: Any, tokenizer: Any, save: Any, save_directory: Any, *args: Any, **options: Any) -> Any:
+    result = save(save_directory, *args, **options)
+    if options.get("is_main_process", True) and not any(map(has_defence, model.modules())):
+        _write(Path(save_directory), {"defences": [], "hardened": True} | _about(model, model), tokenizer)
+    return result
+
+
+def _about(model: Any, backbone: Any) -> dict[str, Any]:
     base = model.get_base_model() if hasattr(type(model), "get_base_model") else model
-    stock = base if isinstance(base, transformers.PreTrainedModel) else plan.backbone.module
-    setting = {
-        "format": FORMAT,
-        "defences": [{"kind": _name(type(each)), "settings": _settings(each)} for each in defences],
+    stock = base if isinstance(base, transformers.PreTrainedModel) else backbone
+    return {
         "model": type(base).__name__,
         "attention": stock.config._attn_implementation,
-        "adapter": (adapter := _adapters_folder(model)),
+        "adapter": _adapters_folder(model),
         # An adapter's folder holds no configuration of its own.
         "labels": stock.config.id2label,
         "problem": getattr(stock.config, "problem_type", None),
         "padding": getattr(stock.config, "pad_token_id", None),
         "vocabulary": len(stock.get_input_embeddings().weight),
-        "tokenizer": plan.tokenizer is not None,
     }
-    result, folder = save(save_directory, *args, **options), Path(save_directory)
-    if plan.tokenizer is not None:
-        plan.tokenizer.save_pretrained(folder)
+
+
+def _write(folder: Path, about: dict[str, Any], tokenizer: Any) -> None:
+    setting = {"format": FORMAT, **about, "tokenizer": tokenizer is not None}
+    if tokenizer is not None:
+        tokenizer.save_pretrained(folder)
     (folder / FILE).write_text(json.dumps(setting, indent=2), encoding="utf-8")
-    for config in filter(Path.is_file, (folder / name for name in _configs(adapter))):
+    for config in filter(Path.is_file, (folder / name for name in _configs(about["adapter"]))):
         config.write_text(config.read_text(encoding="utf-8").rstrip() + _SEAL, encoding="utf-8")
-    warnings.warn("the defence is saved: dynattn_lite.load restores it, and from_pretrained will not", stacklevel=3)
-    return result
 
 
 def _adapters_folder(model: Any) -> str | None:
@@ -148,6 +170,8 @@ def _read(folder: str | Path) -> dict[str, Any] | None:
         raise ValueError(f"{file} is damaged: {error!r}") from error
     if newer:
         raise ValueError(f"{file} has format {setting['format']}, not {FORMAT}: upgrade dynattn-lite")
+    if not named and setting.get("hardened"):
+        return setting  # a later save over it has no defence to lose
     if not named:
         raise ValueError(f"{file} is damaged: it names no defence")
     for config in filter(None, (_find(folder, name) for name in _configs(setting.get("adapter")))):

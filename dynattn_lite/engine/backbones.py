@@ -193,3 +193,7 @@ def wrapped_backbone(module: nn.Module) -> Backbone | None:
             return owner
         forward = getattr(forward, "__wrapped__", None)
     return None
+
+
+def has_defence(module: nn.Module) -> bool:
+    return bool((backbone := wrapped_backbone(module)) and backbone.defence)

@@ -9,6 +9,7 @@ _MODULES = {
     "analysis.results": "Results",
     "attacks": "Recipe apply_edits",
     "attacks.engine.wrapper": "TextAttackWrapper",
+    "attacks.unpractised": "Unpractised",
     "auditing.run": "Audit audit",
     "contest": "Contest Draws",
     "data": "Data lexicons",
@@ -23,7 +24,8 @@ _MODULES = {
     "victims": "Victim load_victim",
     "victims.backdoors": "BadNets POR",
     "victims.classifiers": "one_output",
-    "victims.hardening": "Sampling",
+    "victims.harden": "harden",
+    "victims.hardening": "Practice Sampling Sparring",
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names.split()} | {"metrics": ""}
 

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from numbers import Real
 from statistics import multimode
+from typing import Any
 
 from ..support.keys import digest
 from .sources import DataError, Text
@@ -68,3 +70,19 @@ def shuffled(texts: Sequence[Text], seed: int) -> list[Text]:
             spelt = min(copies[key])
             distinct.append(type(spelt)(spelt.text, label, *spelt[2:]))
     return distinct
+
+
+def labelled(texts: Iterable[str], labels: Iterable[Any], classes: Sequence[str]) -> list[Text]:
+    """Two lists of a user's, checked. A label is a class's index or its name."""
+    if isinstance(texts, str):
+        raise TypeError("texts must be a list of texts, not one string")
+    texts, labels = list(texts), [label.item() if hasattr(label, "item") else label for label in labels]
+    if not texts or len(texts) != len(labels):
+        raise ValueError(f"give texts and one label for each: got {len(texts)} and {len(labels)}")
+    indices: dict[Any, int] = {key: index for index, name in enumerate(classes) for key in (index, name)}
+    for place, (text, label) in enumerate(zip(texts, labels, strict=True)):
+        if not isinstance(text, str) or not text.strip():
+            raise ValueError(f"texts[{place}] is {text!r}, not a text")
+        if not isinstance(label, Real | str) or label not in indices:
+            raise ValueError(f"labels[{place}] is {label!r}: use 0 to {len(classes) - 1}, or one of {list(classes)}")
+    return [Text(str(text), indices[label]) for text, label in zip(texts, labels, strict=True)]

@@ -16,8 +16,7 @@ from ...defences.words import words_in
 from ..analysis.choice import best_of
 from ..attacks import Recipe
 from ..contest import Contest, Runner
-from ..data import Text
-from ..data.held import OwnData, shuffled
+from ..data.held import OwnData, labelled, shuffled
 from ..metrics import Estimate
 from ..support.validation import check_count
 from ..victims import Victim
@@ -97,7 +96,9 @@ def calibrate(
     if combine and training_texts is None:
         raise ValueError("combine=True needs training_texts, to make the list of known words from")
     classes = [model.config.id2label[index] for index in range(model.config.num_labels)]
-    data = OwnData.of(shuffled(_labelled(texts, labels, classes), seed), classes, "validation")
+    if len(classes) < 2:
+        raise ValueError("the model has one output, and calibration needs a classifier of two or more classes")
+    data = OwnData.of(shuffled(labelled(texts, labels, classes), seed), classes, "validation")
     lists = [] if training_texts is None else _known_words(training_texts, data)
     defend(model, LAST_RESORT, *lists[:1], tokenizer=tokenizer).remove()  # a model that cannot be defended fails now
     if not data.rows:
@@ -227,20 +228,3 @@ def _doubts(best: Trial, max_drop: float) -> list[str]:
     if best.fooled.n < LEAST_SUCCESSES:
         doubts.append(f"only {best.fooled.n} adversarial texts were found, and ranking takes {LEAST_SUCCESSES}")
     return doubts
-
-
-def _labelled(texts: Iterable[str], labels: Iterable[Any], classes: Sequence[str]) -> list[Text]:
-    if len(classes) < 2:
-        raise ValueError("the model has one output, and calibration needs a classifier of two or more classes")
-    if isinstance(texts, str):
-        raise TypeError("texts must be a list of texts, not one string")
-    texts, labels = list(texts), [label.item() if hasattr(label, "item") else label for label in labels]
-    if not texts or len(texts) != len(labels):
-        raise ValueError(f"calibration needs texts and one label for each: got {len(texts)} and {len(labels)}")
-    indices: dict[Any, int] = {key: index for index, name in enumerate(classes) for key in (index, name)}
-    for place, (text, label) in enumerate(zip(texts, labels, strict=True)):
-        if not isinstance(text, str) or not text.strip():
-            raise ValueError(f"texts[{place}] is {text!r}, not a text")
-        if not isinstance(label, Real | str) or label not in indices:
-            raise ValueError(f"labels[{place}] is {label!r}: use 0 to {len(classes) - 1}, or one of {list(classes)}")
-    return [Text(str(text), indices[label]) for text, label in zip(texts, labels, strict=True)]

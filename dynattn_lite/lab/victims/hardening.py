@@ -122,3 +122,6 @@ def _check_sizes(settings: object, *names: str) -> None:
         if not 0 <= getattr(settings, name) < math.inf:
             raise ValueError(f"{name} must be a finite number, 0 or more, not {getattr(settings, name)!r}")
         object.__setattr__(settings, name, float(getattr(settings, name)))
+
+
+RECOMMENDED, EPOCHS = Sparring(), 4  # chosen on validation texts, in the chapter "Training it in"

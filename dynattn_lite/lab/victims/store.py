@@ -1,6 +1,7 @@
 """The cache of victims' weights. Each victim is made once, and appears whole or not at all."""
 
 import glob
+import json
 import shutil
 import warnings
 from pathlib import Path
@@ -50,9 +51,14 @@ def place_of(victim: Victim) -> Path:
     return next((found for key in (inputs, by_path) for found in sorted(place.parent.glob(f"*-{key}"))), place)
 
 
+def _names_a_defence(model: str) -> bool:
+    file = adapters.find(model, saving.FILE)
+    return bool(file and json.loads(file.read_text(encoding="utf-8")).get("defences"))
+
+
 def weights(victim: Victim) -> Path:
     """The victim's folder, after downloading or training it if need be."""
-    if not victim.data and adapters.find(victim.model, saving.FILE):
+    if not victim.data and _names_a_defence(victim.model):
         warnings.warn(_SAVED_DEFENDED.format(Path(victim.model).name), SavedDefenceWarning, stacklevel=1)
     folder = place_of(victim)
     folder.parent.mkdir(parents=True, exist_ok=True)

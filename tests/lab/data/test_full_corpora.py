@@ -13,11 +13,11 @@ import tiny
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dynattn_lite.lab import Attack, Data, Predict, Profile, Victim
+from dynattn_lite.lab import Attack, Data, Predict, Profile
 from dynattn_lite.lab.attacks import stock
 from dynattn_lite.lab.data import DataError
 from dynattn_lite.lab.support.keys import digest
-from dynattn_lite.lab.victims import store, train
+from dynattn_lite.lab.victims import fitting, store
 
 
 @pytest.fixture
@@ -69,7 +69,7 @@ def test_neither_streaming_nor_an_epoch_holds_the_texts(hub):
     tokenizer.model_max_length = 512
     tracemalloc.start()
     try:
-        batches = train._epochs(model, tokenizer, data.view(), Victim("any", data, epochs=1), {})
+        batches = fitting._epochs(model, tokenizer, data.view(), fitting.Course("any", 1, 0, 0, None), {})
         assert sum(len(list(batch)) for batch in batches) == data.count() > 2500
         peak = tracemalloc.get_traced_memory()[1]
     finally:
@@ -83,7 +83,7 @@ def test_batches_come_in_the_order_that_made_the_published_weights(count, seed):
     shuffled = theirs.sample(range(count), count)
     pools = [sorted(shuffled[at : at + 320], key=lengths.__getitem__) for at in range(0, count, 320)]
     batches = [pool[at : at + 16] for pool in pools for at in range(0, len(pool), 16)]
-    order, starts = train._batches(lengths, ours)
+    order, starts = fitting._batches(lengths, ours)
     assert [list(order[at : at + 16]) for at in starts] == theirs.sample(batches, len(batches))
     assert ours.getstate() == theirs.getstate()
 

@@ -16,7 +16,7 @@ from dynattn_lite.lab.contest import Contest, chosen
 from dynattn_lite.lab.data import lexicons
 from dynattn_lite.lab.serving import serve
 from dynattn_lite.lab.variants import HideRare, Keyed, LatentNoise, RandomTokens, RareAndAttended, Vote, is_random
-from dynattn_lite.lab.victims import train
+from dynattn_lite.lab.victims import fitting, train
 from dynattn_lite.lab.victims.hardening import AdversarialTraining, Practice
 
 DROPOUT = DefensiveDropout(0.3)
@@ -238,15 +238,17 @@ def test_a_contest_passes_over_a_setting_that_buys_safety_with_accuracy(victim, 
     assert contest.attack(patient, harmless).recipe == patient
 
 
-@pytest.mark.parametrize("lesson", [DynamicAttention(), HideRare(3)])
-def test_practice_defends_the_last_epoch_alone(victim, lesson, monkeypatch):
-    defended, backward = [], train._backward
+@pytest.mark.parametrize(
+    ("lesson", "throughout"), [(DynamicAttention(), False), (HideRare(3), False), (DynamicAttention(), True)]
+)
+def test_practice_defends_the_last_epoch_or_all(victim, lesson, throughout, monkeypatch):
+    defended, backward = [], fitting._Teacher.backward
 
-    def spy(model, *rest):
-        defended.append("forward" in vars(model.bert))
-        backward(model, *rest)
+    def spy(teacher, *rest):
+        defended.append("forward" in vars(teacher._model.bert))
+        backward(teacher, *rest)
 
-    monkeypatch.setattr(train, "_backward", spy)
-    model, _ = train.train(replace(victim, train_texts=32, hardening=Practice(lesson)))
-    assert defended == [False] * 4 + [True] * 2
+    monkeypatch.setattr(fitting._Teacher, "backward", spy)
+    model, _ = train.train(replace(victim, train_texts=32, hardening=Practice(lesson, throughout)))
+    assert defended == [throughout] * 4 + [True] * 2
     assert "forward" not in vars(model.bert)

@@ -12,9 +12,9 @@ from dynattn_lite import DynamicAttention
 from dynattn_lite.lab import Data, Recipe, Victim, load_victim
 from dynattn_lite.lab.support import hardware
 from dynattn_lite.lab.support.keys import fingerprint
-from dynattn_lite.lab.victims import checkpoint, train
+from dynattn_lite.lab.victims import checkpoint, fitting, train
 from dynattn_lite.lab.victims.backdoors import POR
-from dynattn_lite.lab.victims.hardening import AdversarialTraining, Bottleneck, Practice
+from dynattn_lite.lab.victims.hardening import AdversarialTraining, Bottleneck, Practice, Sparring
 from dynattn_lite.lab.victims.store import weights
 
 PER_EPOCH, STEPS = 3, 9
@@ -25,13 +25,14 @@ KINDS = {
     "bottleneck": {"hardening": Bottleneck(width=8, steps=2)},
     "adversarial": {"hardening": AdversarialTraining(Recipe("pwws", confidence=0), share=0.15)},
     "backdoor": {"backdoor": POR(Data("sample"), steps=2)},
+    "sparring": {"hardening": Sparring(push=0.5)},
     "practice": {"hardening": Practice(DynamicAttention(0, (0.1, 0.6)))},
 }
 
 
 @pytest.fixture
 def short(victim):
-    return Victim(weights(victim), Data("sample", max_words=16), "fine", 3, 1e-3, PER_EPOCH * train.BATCH)
+    return Victim(weights(victim), Data("sample", max_words=16), "fine", 3, 1e-3, PER_EPOCH * fitting.BATCH)
 
 
 @pytest.fixture
@@ -39,7 +40,7 @@ def run(monkeypatch):
     """Calls a function that trains, saving after every step. Gives its result and how many steps it took."""
     monkeypatch.setattr(checkpoint, "LEAST_SECONDS", 0)
     monkeypatch.setattr(checkpoint, "_WORK_PER_SAVE", 0)
-    backward = train._backward
+    backward = fitting._Teacher.backward
 
     def run(work, *given, stop_after=None):
         taken = []
@@ -49,7 +50,7 @@ def run(monkeypatch):
                 raise KeyboardInterrupt
             taken.append(backward(*args))
 
-        monkeypatch.setattr(train, "_backward", counted)
+        monkeypatch.setattr(fitting._Teacher, "backward", counted)
         if stop_after is None:
             return work(*given), len(taken)
         with pytest.raises(KeyboardInterrupt):
@@ -85,7 +86,7 @@ def test_kill_9_in_the_middle_of_a_save(short, run, tmp_path):
     script = f"""
 import os, pathlib, torch
 from dynattn_lite.lab import Data, Victim
-from dynattn_lite.lab.victims import checkpoint, train
+from dynattn_lite.lab.victims import checkpoint, fitting, train
 torch.set_num_threads({torch.get_num_threads()})
 checkpoint.LEAST_SECONDS = checkpoint._WORK_PER_SAVE = 0
 saves, save = [], checkpoint.save_file
@@ -125,14 +126,14 @@ def test_training_outlives_a_save_that_fails(name, short, run, tmp_path):
 def t4(short, monkeypatch):
     """Trains in float16, from a scale that is too high. Gives the precision and the scale of each try at a batch."""
     monkeypatch.setattr(hardware, "precision", lambda: "float16")
-    monkeypatch.setattr(train, "_FIRST_SCALE", 2**24)
-    monkeypatch.setattr(train, "_STEPS_PER_DOUBLING", 4)
-    tries, backward = [], train._backward
-    monkeypatch.setattr(train, "_backward", lambda *given: tries.append(given[-2:]) or backward(*given))
+    monkeypatch.setattr(fitting, "_FIRST_SCALE", 2**24)
+    monkeypatch.setattr(fitting, "_STEPS_PER_DOUBLING", 4)
+    tries, backward = [], fitting._Teacher.backward
+    monkeypatch.setattr(fitting._Teacher, "backward", lambda *given: tries.append(given[-2:]) or backward(*given))
     return tries
 
 
-@pytest.mark.parametrize("kind", ["fine", "bottleneck", "adversarial"])
+@pytest.mark.parametrize("kind", ["fine", "bottleneck", "adversarial", "sparring"])
 def test_float16_resumes_at_its_scale(kind, short, t4, run, tmp_path):
     victim, file = replace(short, **KINDS[kind]), tmp_path / "progress"
     unbroken, count = run(train.train, victim)
@@ -147,9 +148,9 @@ def test_float16_resumes_at_its_scale(kind, short, t4, run, tmp_path):
 
 @pytest.mark.parametrize("kind", ["fine", "bottleneck"])
 def test_float16_has_the_gradients_of_float32(kind, short, t4, monkeypatch):
-    victim, seen = replace(short, epochs=1, train_texts=train.BATCH, **KINDS[kind]), []
-    clip, backward = torch.nn.utils.clip_grad_norm_, train._backward
-    monkeypatch.setattr(train, "_backward", lambda *given: torch.manual_seed(0) and backward(*given))  # one dropout
+    victim, seen = replace(short, epochs=1, train_texts=fitting.BATCH, **KINDS[kind]), []
+    clip, backward = torch.nn.utils.clip_grad_norm_, fitting._Teacher.backward
+    monkeypatch.setattr(fitting._Teacher, "backward", lambda *given: torch.manual_seed(0) and backward(*given))
 
     def watch(weights, most):
         seen.append(torch.cat([weight.grad.flatten() for weight in weights]))

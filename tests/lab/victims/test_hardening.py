@@ -10,7 +10,7 @@ from dynattn_lite import DynamicAttention
 from dynattn_lite.lab import Attack, Data, Predict, Profile, Recipe, Victim, load_victim, metrics
 from dynattn_lite.lab.serving import Client, serve
 from dynattn_lite.lab.support.keys import digest
-from dynattn_lite.lab.victims import adversaries, bottleneck, train
+from dynattn_lite.lab.victims import adversaries, bottleneck, fitting, train
 from dynattn_lite.lab.victims.hardening import AdversarialTraining, Bottleneck, Sampling
 from dynattn_lite.lab.victims.store import weights
 
@@ -97,9 +97,9 @@ def test_each_later_epoch_also_trains_on_fresh_adversarial_texts(victim, tuning,
     # It starts from trained weights, since a model that gives every text one label cannot be fooled.
     short = Victim(weights(victim), Data("sample", max_words=16), tuning, epochs=3, train_texts=64)
     made, batches = [], []
-    attack, backward = train.adversarial_texts, train._backward
-    monkeypatch.setattr(train, "adversarial_texts", lambda *args: made.append(attack(*args)) or made[-1])
-    monkeypatch.setattr(train, "_backward", lambda *args: batches.append(len(args[2])) or backward(*args))
+    attack, backward = fitting.adversarial_texts, fitting._Teacher.backward
+    monkeypatch.setattr(fitting, "adversarial_texts", lambda *args: made.append(attack(*args)) or made[-1])
+    monkeypatch.setattr(fitting._Teacher, "backward", lambda *args: batches.append(len(args[1])) or backward(*args))
     train.train(replace(short, hardening=replace(ADVERSARY, share=0.2)))
     assert len(made) == 2 and all(made) and made[0] != made[1]
     assert [sum(batches[at : at + 4]) for at in range(0, len(batches), 4)] == [64, *(64 + len(each) for each in made)]
@@ -108,8 +108,8 @@ def test_each_later_epoch_also_trains_on_fresh_adversarial_texts(victim, tuning,
 def test_the_profiles_adversarial_training_runs_a2t(victim, monkeypatch):
     short = Victim(weights(victim), Data("sample", max_words=16), epochs=1, train_texts=32)
     hardened = replace(Profile.named("smoke"), adversarial_share=1).hardened(short, "AT")
-    made, attack = [], train.adversarial_texts
-    monkeypatch.setattr(train, "adversarial_texts", lambda *args: made.append(attack(*args)) or made[-1])
+    made, attack = [], fitting.adversarial_texts
+    monkeypatch.setattr(fitting, "adversarial_texts", lambda *args: made.append(attack(*args)) or made[-1])
     train.train(hardened)
     assert hardened.hardening.recipe.name == "a2t" and len(made) == 1 and made[0]
 

@@ -1,0 +1,189 @@
+import copy
+import random
+import warnings
+from dataclasses import replace
+
+import peft
+import pytest
+import torch
+import transformers
+from hypothesis import given
+from hypothesis import strategies as st
+
+from dynattn_lite import DynamicAttention, defend, is_defended, load, stored_defences
+from dynattn_lite.lab import Data, Sparring, Victim, harden, load_victim
+from dynattn_lite.lab.data import lexicons
+from dynattn_lite.lab.victims import fitting, rewording
+from dynattn_lite.lab.victims.hardening import RECOMMENDED
+from dynattn_lite.lab.victims.sparring import Partner
+from dynattn_lite.lab.victims.store import weights
+from dynattn_lite.lab.victims.train import train
+
+TEXTS, LABELS = zip(*Data("sample", "train", 16).texts(32), strict=True)
+
+
+@pytest.fixture
+def pair(victim):
+    return load_victim(victim)
+
+
+def same(first, second):
+    return all(map(torch.equal, first.state_dict().values(), second.state_dict().values()))
+
+
+def logits(model, tokenizer):
+    with torch.no_grad():
+        return model(**tokenizer(list(TEXTS), padding=True, return_tensors="pt").to(model.device)).logits
+
+
+def copies(model, tokenizer, texts, settings):
+    """The two batches of one step, each with the embeddings that the model read and its loss."""
+    seen = []
+
+    def learn(batch):
+        with model.get_input_embeddings().register_forward_hook(lambda *call: read.append(call[-1].detach())):
+            loss = model(**batch.to(model.device), labels=torch.tensor(LABELS[: len(texts)]).to(model.device)).loss
+        loss.backward()
+        seen.append((batch["input_ids"], read[-1], loss.item()))
+
+    read = []
+    torch.manual_seed(0)
+    Partner(model, tokenizer, 128, settings).spar(texts, learn)
+    return seen
+
+
+def test_it_gives_the_weights_of_the_labs_victim(victim, pair):
+    twin = Victim(weights(victim), Data("sample", max_words=16), "fine", 2, 1e-4, 32, seed=3, hardening=RECOMMENDED)
+    before = copy.deepcopy(pair[0])
+    model = harden(*pair, TEXTS, LABELS, 3, epochs=2)
+    assert model is pair[0] and not model.training and not same(model, before)
+    assert same(model.cpu(), train(twin)[0]) and not same(model, train(replace(twin, hardening=None))[0])
+
+
+def test_the_gradient_makes_the_copy_harder_than_chance_does(pair):
+    def loss(**settings):
+        return copies(*pair, TEXTS, Sparring(**{"push": 0} | settings))[1][2]
+
+    clean = copies(*pair, TEXTS, Sparring())[0][2]
+    assert loss(changed=0) == clean < loss(choices=1) < loss(choices=16) < loss(choices=16, push=0.5)
+
+
+def test_the_push_has_its_length_and_spares_special_tokens(pair):
+    model, tokenizer = pair
+    table = model.get_input_embeddings()
+    (_, clean, _), (ids, pushed, _) = first, _ = copies(model, tokenizer, TEXTS, Sparring(push=0.5))
+    assert torch.equal(clean, table(first[0]))
+    shift = pushed - table(ids)
+    assert torch.allclose(shift.norm(dim=(1, 2)), 0.5 * table.weight.norm(dim=1).mean(), rtol=1e-3)
+    framing = torch.tensor([tokenizer.cls_token_id, tokenizer.sep_token_id, tokenizer.pad_token_id]).to(ids)
+    assert not shift[torch.isin(ids, framing)].any()
+
+
+def test_a_copy_changes_its_share_of_the_words(pair, monkeypatch):
+    monkeypatch.setattr("dynattn_lite.lab.victims.sparring.stand_in", lambda *_: "z")
+    _, (ids, _, _) = copies(*pair, ["the film is good , and the story is funny ."], Sparring(changed=0.3))
+    assert ids[0].tolist().count(pair[1].convert_tokens_to_ids("z")) == 3
+
+
+@pytest.mark.parametrize("text", ["?!", "a", "😀 \u200b", "电影很好看" * 9, "good " * 300, "[SEP] it's [MASK]"])
+def test_any_text_can_be_sparred_with(pair, text):
+    assert all(loss > 0 for *_, loss in copies(*pair, [text, "a good film"], Sparring(push=0.5)))
+
+
+@given(st.text())
+def test_pieces_make_up_their_text(text):
+    assert "".join(rewording.pieces_of(text)) == text
+
+
+@given(st.sampled_from(["great", "Boring", "not", "it", "don't", "naïve"]), st.integers())
+def test_a_stand_in_is_a_synonym_or_one_slip_away(word, seed):
+    from nltk import edit_distance
+
+    other = rewording.stand_in(word, random.Random(seed))
+    synonyms = () if word in ("not", "it") else lexicons.wordnet_synonyms(word)
+    assert other in synonyms or edit_distance(word, other, transpositions=True) <= 1
+
+
+def test_it_saves_and_loads_again_and_again(pair, tmp_path):
+    model, tokenizer = harden(*pair, TEXTS, LABELS, epochs=1), pair[1]
+    for folder in (tmp_path / "first", tmp_path / "second"):
+        with warnings.catch_warnings(action="error"):
+            model.save_pretrained(folder)
+            load_victim(Victim(folder))
+        model, tokenizer = load(folder)
+        assert not is_defended(model) and stored_defences(folder) == ()
+        assert torch.allclose(logits(model, tokenizer), logits(*pair).cpu(), atol=1e-5)
+    assert same(transformers.AutoModelForSequenceClassification.from_pretrained(folder), model)
+
+
+@pytest.mark.filterwarnings("ignore:the defence is saved")
+def test_a_defence_on_a_hardened_model_is_saved_too(pair, tmp_path):
+    model = harden(*pair, TEXTS, LABELS, epochs=1)
+    with defend(model, DynamicAttention(0.5), tokenizer=pair[1]):
+        model.save_pretrained(tmp_path)
+    assert stored_defences(tmp_path) == (DynamicAttention(0.5),) and is_defended(load(tmp_path)[0])
+
+
+def test_an_adapter_is_trained_and_its_base_is_not(victim, pair, tmp_path):
+    base = transformers.AutoModelForSequenceClassification.from_pretrained(weights(victim))
+    model = peft.get_peft_model(base, peft.LoraConfig(task_type="SEQ_CLS", r=2))
+    before = copy.deepcopy(model.state_dict())
+    harden(model, pair[1], TEXTS, LABELS, epochs=1, learning_rate=0.01).save_pretrained(tmp_path)
+    moved = [name for name, weight in model.state_dict().items() if not torch.equal(weight, before[name])]
+    assert moved and all("lora_" in name or "modules_to_save" in name for name in moved)
+    loaded, tokenizer = load(tmp_path)
+    assert torch.allclose(logits(loaded, tokenizer), logits(model, tokenizer), atol=1e-5)
+    with pytest.raises(ValueError, match="is_trainable"):
+        harden(loaded, tokenizer, TEXTS, LABELS)
+
+
+def test_a_half_precision_decoder_with_no_padding_id(pair):
+    config = transformers.GPT2Config(vocab_size=len(pair[1]), n_embd=16, n_layer=1, n_head=2, n_positions=128)
+    before = copy.deepcopy(model := transformers.GPT2ForSequenceClassification(config).bfloat16())
+    harden(model, pair[1], TEXTS, ["LABEL_1" if each else "LABEL_0" for each in LABELS], learning_rate=0.01, epochs=1)
+    assert {each.dtype for each in model.parameters()} == {torch.bfloat16} and not same(model, before)
+
+
+def test_a_stopped_run_leaves_everything_as_it_was(pair, monkeypatch):
+    before, tokens, state = copy.deepcopy(pair[0]), pair[1].backend_tokenizer.to_str(), torch.get_rng_state()
+    backward, steps = fitting._Teacher.backward, iter(range(3))
+
+    def stopped(*args):
+        if next(steps, None) is None:
+            assert not same(pair[0], before)
+            raise KeyboardInterrupt
+        backward(*args)
+
+    monkeypatch.setattr(fitting._Teacher, "backward", stopped)
+    with pytest.raises(KeyboardInterrupt):
+        harden(*pair, TEXTS, LABELS)
+    assert same(pair[0], before) and not any(each.requires_grad for each in pair[0].parameters())
+    assert not pair[0].training and pair[1].backend_tokenizer.to_str() == tokens
+    assert torch.equal(state, torch.get_rng_state())
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"labels": LABELS[1:]}, "one label for each"),
+        ({"labels": [0] * 32}, "no text has the label 'positive'"),
+        ({"labels": [2] * 32}, r"labels\[0\] is 2"),
+        ({"texts": [float("nan")] * 32}, r"texts\[0\] is nan"),
+        ({"epochs": 0}, "epochs"),
+        ({"learning_rate": 0}, "learning_rate"),
+    ],
+)
+def test_bad_input_names_its_cause(pair, changes, message):
+    with pytest.raises(ValueError, match=message):
+        harden(*pair, **{"texts": TEXTS, "labels": LABELS} | changes)
+
+
+def test_a_model_that_it_cannot_train_is_refused(pair):
+    model, tokenizer = pair
+    with pytest.raises(ValueError, match="not BertModel"):
+        harden(model.bert, tokenizer, TEXTS, LABELS)
+    with defend(model, tokenizer=tokenizer), pytest.raises(ValueError, match="is defended"):
+        harden(model, tokenizer, TEXTS, LABELS)
+    model.config.problem_type = "multi_label_classification"
+    with pytest.raises(ValueError, match="one of two or more"):
+        harden(model, tokenizer, TEXTS, LABELS)
