@@ -101,17 +101,23 @@ class Sparring:
         changed: The share of a text's words that the copy changes.
         choices: How many stand-ins are drawn for each such word. The gradient picks the most harmful.
         push: How far the copy's embeddings, all taken as one vector, then move up the gradient, in lengths of one.
+        neighbours: The share of changed words whose stand-ins are their neighbours among the model's own embeddings.
+        rounds: How many copies are made and learnt from. Each changes more words of the last, by its gradient.
     """
 
     changed: float = 0.25
     choices: int = 8
     push: float = 0.0
+    neighbours: float = 0.0
+    rounds: int = 1
 
     def __post_init__(self) -> None:
         check_count("choices", self.choices)
-        _check_sizes(self, "changed", "push")
-        if self.changed > 1:
-            raise ValueError(f"changed is a share of the words, so it is at most 1, not {self.changed!r}")
+        check_count("rounds", self.rounds)
+        _check_sizes(self, "changed", "push", "neighbours")
+        for name in ("changed", "neighbours"):
+            if getattr(self, name) > 1:
+                raise ValueError(f"{name} is a share of the words, so it is at most 1, not {getattr(self, name)!r}")
 
 
 Hardening = AdversarialTraining | Bottleneck | Practice | Sparring

@@ -24,6 +24,11 @@ def can_change(piece: str) -> bool:
     return 1 < len(piece) <= _LONGEST_WORD and bool(_WORD.fullmatch(piece))
 
 
+def has_synonyms(word: str) -> bool:
+    """A stop word has none here, because WordNet reads "it" as information technology."""
+    return word.lower() not in lexicons.stopwords()
+
+
 def stand_in(word: str, luck: random.Random) -> str:
     synonyms, typos = _options(word)
     if synonyms and luck.random() < _SYNONYM_SHARE:
@@ -36,6 +41,5 @@ def stand_in(word: str, luck: random.Random) -> str:
 
 @lru_cache(maxsize=2**15)
 def _options(word: str) -> tuple[list[str], list[str]]:
-    """A stop word has no synonyms here, because WordNet reads "it" as information technology."""
-    synonyms = set() if word.lower() in lexicons.stopwords() else lexicons.wordnet_synonyms(word)
+    synonyms = lexicons.wordnet_synonyms(word) if has_synonyms(word) else set()
     return sorted(each for each in synonyms if each.lower() != word.lower() and _WORD.fullmatch(each)), slips(word)

@@ -10,9 +10,11 @@ import torch
 from torch import Tensor
 
 from .hardening import Sparring
-from .rewording import can_change, pieces_of, stand_in
+from .rewording import can_change, has_synonyms, pieces_of, stand_in
 
 Learn = Callable[[Any], None]  # adds a tokenized batch's gradient to the weights'
+_NEIGHBOURS = 16
+_OPPOSITES = 0.25  # the most harmful of a word's neighbours tend to mean its opposite, so this share is passed over
 
 
 class Partner:
@@ -24,18 +26,29 @@ class Partner:
         self._table, self._tokenizer, self._limit = model.get_input_embeddings(), tokenizer, limit
         self._settings = settings
         self._push = settings.push * float(self._table.weight.detach().norm(dim=1).mean())
+        self._vocabulary = self._whole_words()
+
+    def _whole_words(self) -> tuple[list[str], Tensor, Tensor]:
+        """The words of one token, their embeddings' mean, and each one's direction from there, before training."""
+        tokens = self._tokenizer.batch_decode([[each] for each in range(len(self._tokenizer))])
+        words = list(dict.fromkeys(filter(can_change, map(str.strip, tokens))))
+        words = [word for word, ids in zip(words, self._tokens(words), strict=True) if len(ids) == 1]
+        embedded = self._embedded(words)
+        return words, embedded.mean(0), torch.nn.functional.normalize(embedded - embedded.mean(0))
 
     def spar(self, texts: Sequence[str], learn: Learn) -> None:
-        pieces = [pieces_of(text) for text in texts]
-        batch, owners = self._encode(pieces)
+        originals = copies = [pieces_of(text) for text in texts]
+        batch, owners = self._encode(originals)
         by_token = self._learn_shifted(learn, batch, owners.new_zeros(*owners.shape, 1).float())
-        # One more place, which stays empty, serves special tokens and padding.
-        by_piece = by_token.new_zeros(len(texts), 1 + max(map(len, pieces)), by_token.shape[-1])
-        rows = torch.arange(len(texts))[:, None].expand_as(owners)
-        by_piece.index_put_((rows, owners), _unit(by_token), accumulate=True)[:, -1] = 0
         luck = random.Random(int(torch.randint(2**62, ())))  # torch's state is what a checkpoint keeps
-        batch, owners = self._encode([self._reworded(*each, luck) for each in zip(pieces, by_piece, strict=True)])
-        self._learn_shifted(learn, batch, self._push * _unit(by_piece[rows[:, :1], owners]))
+        for _ in range(self._settings.rounds):
+            # One more place, which stays empty, serves special tokens and padding.
+            by_piece = by_token.new_zeros(len(texts), 1 + max(map(len, originals)), by_token.shape[-1])
+            rows = torch.arange(len(texts))[:, None].expand_as(owners)
+            by_piece.index_put_((rows, owners), _unit(by_token), accumulate=True)[:, -1] = 0
+            copies = [self._reworded(*each, luck) for each in zip(originals, copies, by_piece, strict=True)]
+            batch, owners = self._encode(copies)
+            by_token = self._learn_shifted(learn, batch, self._push * _unit(by_piece[rows[:, :1], owners]))
 
     def _encode(self, texts: Sequence[list[str]]) -> tuple[Any, Tensor]:
         """The batch, and the piece that each token ends in, or -1."""
@@ -56,27 +69,53 @@ class Partner:
             raise ValueError("sparring cannot reach this model's word embeddings")
         return shift.grad.nan_to_num(0, 0, 0).cpu()  # an overflow in float16 is mended by the caller
 
-    def _reworded(self, pieces: list[str], gradients: Tensor, luck: random.Random) -> list[str]:
-        """Words are drawn by their squared gradient. Each gives way to the stand-in that points most along it."""
-        weights = gradients.square().sum(1).tolist()
-        words = [place for place, piece in enumerate(pieces) if weights[place] and can_change(piece)]
-        words.sort(key=lambda place: luck.expovariate(weights[place]))
-        chosen, choices = words[: math.ceil(self._settings.changed * len(words))], self._settings.choices
-        if not chosen:
+    def _reworded(self, original: list[str], pieces: list[str], gradients: Tensor, luck: random.Random) -> list[str]:
+        """Words are drawn by their squared gradient. Each gives way to a stand-in that points along it."""
+        weights, settings = gradients.square().sum(1).tolist(), self._settings
+        words = [place for place, piece in enumerate(original) if weights[place] and can_change(piece)]
+        share = math.ceil(settings.changed * len(words))
+        untouched = [place for place in words if pieces[place] == original[place]]
+        if not (chosen := sorted(untouched, key=lambda place: luck.expovariate(weights[place]))[:share]):
             return pieces
-        offers = [stand_in(pieces[place], luck) for place in chosen for _ in range(choices)]
-        harm = (self._embedded(offers).unflatten(0, (len(chosen), choices)) * gradients[chosen, None]).sum(-1)
-        worst = {place: offers[row * choices + int(harm[row].argmax())] for row, place in enumerate(chosen)}
-        return [worst.get(place, piece) for place, piece in enumerate(pieces)]
+        near = [place for place in chosen if settings.neighbours and has_synonyms(pieces[place])]
+        near = [place for place in near if luck.random() < settings.neighbours]
+        neighbours = dict(zip(near, self._nearest([pieces[place] for place in near]), strict=True))
+        offers = [
+            luck.choice(neighbours[place]) if place in neighbours else stand_in(pieces[place], luck)
+            for place in chosen
+            for _ in range(settings.choices)
+        ]
+        harm = (self._embedded(offers).unflatten(0, (len(chosen), -1)) * gradients[chosen, None]).sum(-1)
+        reworded = list(pieces)
+        for row, (place, ranked) in enumerate(
+            zip(chosen, harm.argsort(descending=True, stable=True).tolist(), strict=True)
+        ):
+            passed_over = int(_OPPOSITES * settings.choices) if place in neighbours else 0
+            reworded[place] = offers[row * settings.choices + ranked[passed_over]]
+        return reworded
+
+    def _nearest(self, words: list[str]) -> list[list[str]]:
+        """For each word, the others that lie nearest to it in the model's own table."""
+        if not words:
+            return []
+        vocabulary, centre, directions = self._vocabulary
+        cosines = (self._embedded(words) - centre) @ directions.T
+        nearest = cosines.topk(min(1 + _NEIGHBOURS, len(vocabulary))).indices.tolist()
+        return [
+            [vocabulary[each] for each in row if vocabulary[each] != word] or [word]
+            for word, row in zip(words, nearest, strict=True)
+        ]
 
     def _embedded(self, words: list[str]) -> Tensor:
         """Each word's tokens, summed and scaled so that a word of many is no likelier to score highest."""
-        tokens = self._tokenizer([f" {word}" for word in words], add_special_tokens=False)["input_ids"]
-        weight = self._table.weight.detach()
+        tokens, weight = self._tokens(words), self._table.weight.detach()
         ids = torch.tensor([each for word in tokens for each in word], dtype=torch.long, device=weight.device)
         counts = torch.tensor(list(map(len, tokens)), device=weight.device)
         sums = torch.nn.functional.embedding_bag(ids, weight, counts.cumsum(0) - counts, mode="sum")
         return (sums / counts.clamp(min=1).sqrt()[:, None]).float().cpu()
+
+    def _tokens(self, words: list[str]) -> Any:
+        return self._tokenizer([f" {word}" for word in words], add_special_tokens=False)["input_ids"]
 
 
 def _unit(texts: Tensor) -> Tensor:
