@@ -62,7 +62,7 @@ def training(victim: Victim) -> float:
     if isinstance(victim.hardening, Bottleneck):
         words *= victim.hardening.steps
     elif isinstance(victim.hardening, Sparring):
-        words *= 2.2  # a copy has more tokens than its text
+        words *= 1 + 1.3 * victim.hardening.rounds  # a copy has more tokens than its text
     elif isinstance(victim.hardening, AdversarialTraining):
         queries = victim.hardening.recipe.queries_per_word * sum(length**2 for length in lengths)
         words += (victim.epochs - 1) * victim.hardening.share * queries

@@ -13,9 +13,10 @@ from ..support.validation import check_count, check_name
 from ..variants import HideRare
 from ..victims import Victim
 from ..victims.classifiers import check_fits, fits, is_classifier, labels_of
-from ..victims.hardening import A2T, AdversarialTraining, Bottleneck, Practice
+from ..victims.hardening import A2T, NARROW, RECOMMENDED, WIDE, AdversarialTraining, Bottleneck, Practice
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+MINILM_L12 = "sentence-transformers/all-MiniLM-L12-v2"
 SST2 = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 DISTILGPT2 = "distilbert/distilgpt2"
 BERT_BASE = "google-bert/bert-base-cased"
@@ -245,6 +246,13 @@ class Profile:
         adversary = AdversarialTraining(replace(A2T, lexicon=self.lexicon), self.adversarial_share)
         return replace(victim, hardening=adversary, epochs=max(victim.epochs, 2))
 
+    def sparred(self, victim: Victim) -> Victim:
+        """The victim, trained as `harden` would. A smoke run's, or one that is not fine-tuned, keeps its own pace."""
+        if not self.corpus and victim.tuning == "fine":
+            epochs, rate = NARROW if victim.model in (MINILM, MINILM_L12) else WIDE
+            victim = replace(victim, epochs=epochs, learning_rate=rate)
+        return replace(victim, hardening=RECOMMENDED)
+
     def practised(self, victim: Victim, defence: DynamicAttention | HideRare) -> Victim:
         """The victim, with a defence on in the last of at least two epochs."""
         return replace(victim, hardening=Practice(defence), epochs=max(victim.epochs, 2))
@@ -301,7 +309,7 @@ PROFILES = {
         validation=390,
         runs=100,
         max_words=60,
-        other_depth="sentence-transformers/all-MiniLM-L12-v2",
+        other_depth=MINILM_L12,
         sweep=SweepSize(200, (0, 0.1, 0.2, 0.4, 0.7)),
         noise=NoiseSize(100, 50, 7),
         adversarial_share=0.5,

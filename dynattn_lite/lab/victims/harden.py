@@ -2,23 +2,25 @@
 
 import copy
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import islice
 from typing import Any
 
 import torch
 
 from ... import saving
 from ...api import is_defended
+from ..data import Text
 from ..data.held import labelled
-from ..serving.models import is_multi_label, outputs_of
+from ..serving.models import is_multi_label, max_tokens, outputs_of
 from ..support import hardware
 from ..support.validation import check_count
 from .fitting import Course, fit
-from .hardening import EPOCHS, RECOMMENDED
+from .hardening import NARROW, RECOMMENDED, WIDE
 
-_NARROW = 384  # MiniLM's width. Wider models need the lower rate
-_NARROW_RATE, _WIDE_RATE = 1e-4, 3e-5
+_MINILM_WIDTH = 384
+_CHECKED_PER_CLASS = 32
 
 
 def harden(
@@ -28,7 +30,7 @@ def harden(
     labels: Iterable[Any],
     seed: int = 0,
     *,
-    epochs: int = EPOCHS,
+    epochs: int | None = None,
     learning_rate: float | None = None,
 ) -> Any:
     """Fine-tune a classifier on its texts and on harder copies of them, in place, and return it.
@@ -42,8 +44,11 @@ def harden(
         texts: English training texts. Keep others apart, to test the result on.
         labels: Each text's class, as an index or as one of the model's label names.
         seed: Chooses the order of the texts, their copies and dropout.
-        epochs: Passes over the texts.
-        learning_rate: AdamW's peak rate. Default: 1e-4 for a model as narrow as MiniLM, and otherwise 3e-5.
+        epochs: Passes over the texts. Default: 8 for a model as narrow as MiniLM, and otherwise 2.
+        learning_rate: AdamW's peak rate. Default: 1e-4 for such a model, and otherwise 5e-5.
+
+    Raises:
+        RuntimeError: Training diverged, or left a model that gives every text one label.
 
     >>> model = harden(model, tokenizer, texts, labels, epochs=1)
     >>> model.save_pretrained("hardened")
@@ -51,9 +56,9 @@ def harden(
     """
     _check(model, tokenizer)
     check_count("seed", seed, least=0)
-    check_count("epochs", epochs)
-    if learning_rate is None:
-        learning_rate = _NARROW_RATE if model.config.hidden_size <= _NARROW else _WIDE_RATE
+    usual = NARROW if model.config.hidden_size <= _MINILM_WIDTH else WIDE
+    check_count("epochs", epochs := usual.epochs if epochs is None else epochs)
+    learning_rate = usual.learning_rate if learning_rate is None else learning_rate
     if not 0 < learning_rate < math.inf:
         raise ValueError(f"learning_rate must be a number above 0, not {learning_rate!r}")
     rows = labelled(texts, labels, classes := outputs_of(model.config))
@@ -63,8 +68,7 @@ def harden(
         torch.manual_seed(seed)
         course = Course("on harder copies", epochs, learning_rate, int(seed), RECOMMENDED)
         fit(model, copy.deepcopy(tokenizer), rows, course)  # a tokenizer would save our last call's truncation
-        if not all(weight.isfinite().all() for weight in model.parameters()):
-            raise FloatingPointError("training diverged, so the model is left as it was: lower learning_rate")
+        _check_learnt(model.eval(), copy.deepcopy(tokenizer), rows)
     saving.mark_hardened(model, tokenizer)
     return model.eval()
 
@@ -81,6 +85,24 @@ def _check(model: Any, tokenizer: Any) -> None:
         raise ValueError("the adapter is frozen: load it with is_trainable=True")
     if tokenizer.pad_token is None:
         raise ValueError("the tokenizer cannot pad: set tokenizer.pad_token = tokenizer.eos_token")
+
+
+@torch.no_grad()
+def _check_learnt(model: Any, tokenizer: Any, rows: Sequence[Text]) -> None:
+    """A model that gives up on the harder copies answers all alike, and would pass for a robust one."""
+    if not all(weight.isfinite().all() for weight in model.parameters()):
+        raise RuntimeError("training diverged, so the model is left as it was: lower learning_rate")
+    options = {"truncation": True, "max_length": max_tokens(model, tokenizer), "return_token_type_ids": False}
+    answers = set()
+    for label in {row.label for row in rows}:
+        for text in islice((row.text for row in rows if row.label == label), _CHECKED_PER_CLASS):
+            answers.add(int(model(**tokenizer(text, return_tensors="pt", **options).to(model.device)).logits.argmax()))
+            if len(answers) > 1:
+                return
+    raise RuntimeError(
+        "training ended with one label for every text, so the model is left as it was: "
+        "give it more texts or epochs, or another learning_rate"
+    )
 
 
 @contextmanager

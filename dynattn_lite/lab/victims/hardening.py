@@ -3,7 +3,7 @@
 import math
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...defences import DynamicAttention
 from ..attacks import Recipe
@@ -95,7 +95,9 @@ class Practice:
 
 @dataclass(frozen=True)
 class Sparring:
-    """Train on each text, and on a copy whose most telling words have become typos and synonyms. `harden` does this.
+    """Train on each text, and on a copy whose most telling words have become typos and synonyms.
+
+    `harden` does this with settings of its own, which `Profile.sparred` gives to a victim.
 
     Args:
         changed: The share of a text's words that the copy changes.
@@ -103,6 +105,8 @@ class Sparring:
         push: How far the copy's embeddings, all taken as one vector, then move up the gradient, in lengths of one.
         neighbours: The share of changed words whose stand-ins are their neighbours among the model's own embeddings.
         rounds: How many copies are made and learnt from. Each changes more words of the last, by its gradient.
+
+    >>> victim = Victim("sentence-transformers/all-MiniLM-L6-v2", Data("amazon"), hardening=Sparring(push=0.5))
     """
 
     changed: float = 0.25
@@ -130,4 +134,11 @@ def _check_sizes(settings: object, *names: str) -> None:
         object.__setattr__(settings, name, float(getattr(settings, name)))
 
 
-RECOMMENDED, EPOCHS = Sparring(), 4  # chosen on validation texts, in the chapter "Training it in"
+class Pace(NamedTuple):
+    epochs: int
+    learning_rate: float
+
+
+# What `harden` does. The chapter "Training it in" chose it on validation texts, for a model as narrow as MiniLM.
+RECOMMENDED = Sparring(changed=0.4, push=0.5, neighbours=0.6)
+NARROW, WIDE = Pace(8, 1e-4), Pace(2, 5e-5)

@@ -85,9 +85,28 @@ def test_a_copy_changes_its_share_of_the_words(pair, monkeypatch):
     assert ids[0].tolist().count(pair[1].convert_tokens_to_ids("z")) == 3
 
 
+def test_each_round_changes_other_words(pair, monkeypatch):
+    monkeypatch.setattr("dynattn_lite.lab.victims.sparring.stand_in", lambda *_: "z")
+    steps = copies(*pair, ["the film is good , and the story is funny ."], Sparring(changed=0.3, rounds=4))
+    assert [ids[0].tolist().count(pair[1].convert_tokens_to_ids("z")) for ids, _, _ in steps] == [0, 3, 6, 9, 9]
+
+
+def test_a_neighbour_is_one_of_the_nearest_whole_words_and_never_the_most_harmful(pair):
+    model, tokenizer = pair
+    words = [each for each in tokenizer.vocab if len(each) > 1 and each.isalpha()]
+    table = model.get_input_embeddings().weight.detach()[tokenizer.convert_tokens_to_ids(words)]
+    centred = table - table.mean(0)
+    cosines = torch.cosine_similarity(centred, centred[words.index("good")][None])
+    nearest = {words[place] for place in cosines.topk(17).indices} - {"good"}
+    partner, direction = Partner(model, tokenizer, 128, Sparring(1, 64, neighbours=1)), table[words.index("bad")]
+    pieces, gradients = ["", "good", ""], direction.cpu().expand(3, -1)
+    drawn = {partner._reworded(pieces, pieces, gradients, random.Random(seed))[1] for seed in range(20)}
+    assert drawn <= nearest - {max(nearest, key=lambda word: table[words.index(word)] @ direction)}
+
+
 @pytest.mark.parametrize("text", ["?!", "a", "😀 \u200b", "电影很好看" * 9, "good " * 300, "[SEP] it's [MASK]"])
 def test_any_text_can_be_sparred_with(pair, text):
-    assert all(loss > 0 for *_, loss in copies(*pair, [text, "a good film"], Sparring(push=0.5)))
+    assert all(loss > 0 for *_, loss in copies(*pair, [text, "a good film"], RECOMMENDED))
 
 
 @given(st.text())
@@ -160,6 +179,17 @@ def test_a_stopped_run_leaves_everything_as_it_was(pair, monkeypatch):
     assert same(pair[0], before) and not any(each.requires_grad for each in pair[0].parameters())
     assert not pair[0].training and pair[1].backend_tokenizer.to_str() == tokens
     assert torch.equal(state, torch.get_rng_state())
+
+
+@pytest.mark.parametrize(("bias", "message"), [(100, "one label for every text"), (float("nan"), "diverged")])
+def test_a_ruined_model_is_not_returned(pair, monkeypatch, bias, message):
+    before = copy.deepcopy(pair[0])
+    monkeypatch.setattr(
+        "dynattn_lite.lab.victims.harden.fit", lambda model, *_: model.classifier.bias.data[0].fill_(bias)
+    )
+    with pytest.raises(RuntimeError, match=message):
+        harden(*pair, TEXTS, LABELS)
+    assert same(pair[0], before)
 
 
 @pytest.mark.parametrize(
