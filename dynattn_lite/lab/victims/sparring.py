@@ -11,9 +11,9 @@ from torch import Tensor
 
 from .hardening import Sparring
 from .rewording import can_change, has_synonyms, pieces_of, stand_in
+from .word_table import WordTable
 
 Learn = Callable[[Any], None]  # adds a tokenized batch's gradient to the weights'
-_NEIGHBOURS = 16
 _OPPOSITES = 0.25  # the most harmful of a word's neighbours tend to mean its opposite, so this share is passed over
 
 
@@ -26,15 +26,7 @@ class Partner:
         self._table, self._tokenizer, self._limit = model.get_input_embeddings(), tokenizer, limit
         self._settings = settings
         self._push = settings.push * float(self._table.weight.detach().norm(dim=1).mean())
-        self._vocabulary = self._whole_words()
-
-    def _whole_words(self) -> tuple[list[str], Tensor, Tensor]:
-        """The words of one token, their embeddings' mean, and each one's direction from there, before training."""
-        tokens = self._tokenizer.batch_decode([[each] for each in range(len(self._tokenizer))])
-        words = list(dict.fromkeys(filter(can_change, map(str.strip, tokens))))
-        words = [word for word, ids in zip(words, self._tokens(words), strict=True) if len(ids) == 1]
-        embedded = self._embedded(words)
-        return words, embedded.mean(0), torch.nn.functional.normalize(embedded - embedded.mean(0))
+        self._words = WordTable(self._table, tokenizer)
 
     def spar(self, texts: Sequence[str], learn: Learn) -> None:
         originals = copies = [pieces_of(text) for text in texts]
@@ -79,13 +71,13 @@ class Partner:
             return pieces
         near = [place for place in chosen if settings.neighbours and has_synonyms(pieces[place])]
         near = [place for place in near if luck.random() < settings.neighbours]
-        neighbours = dict(zip(near, self._nearest([pieces[place] for place in near]), strict=True))
+        neighbours = dict(zip(near, self._words.nearest([pieces[place] for place in near]), strict=True))
         offers = [
             luck.choice(neighbours[place]) if place in neighbours else stand_in(pieces[place], luck)
             for place in chosen
             for _ in range(settings.choices)
         ]
-        harm = (self._embedded(offers).unflatten(0, (len(chosen), -1)) * gradients[chosen, None]).sum(-1)
+        harm = (self._words.embedded(offers).unflatten(0, (len(chosen), -1)) * gradients[chosen, None]).sum(-1)
         reworded = list(pieces)
         for row, (place, ranked) in enumerate(
             zip(chosen, harm.argsort(descending=True, stable=True).tolist(), strict=True)
@@ -94,30 +86,7 @@ class Partner:
             reworded[place] = offers[row * settings.choices + ranked[passed_over]]
         return reworded
 
-    def _nearest(self, words: list[str]) -> list[list[str]]:
-        """For each word, the others that lie nearest to it in the model's own table."""
-        if not words:
-            return []
-        vocabulary, centre, directions = self._vocabulary
-        cosines = (self._embedded(words) - centre) @ directions.T
-        nearest = cosines.topk(min(1 + _NEIGHBOURS, len(vocabulary))).indices.tolist()
-        return [
-            [vocabulary[each] for each in row if vocabulary[each] != word] or [word]
-            for word, row in zip(words, nearest, strict=True)
-        ]
-
-    def _embedded(self, words: list[str]) -> Tensor:
-        """Each word's tokens, summed and scaled so that a word of many is no likelier to score highest."""
-        tokens, weight = self._tokens(words), self._table.weight.detach()
-        ids = torch.tensor([each for word in tokens for each in word], dtype=torch.long, device=weight.device)
-        counts = torch.tensor(list(map(len, tokens)), device=weight.device)
-        sums = torch.nn.functional.embedding_bag(ids, weight, counts.cumsum(0) - counts, mode="sum")
-        return (sums / counts.clamp(min=1).sqrt()[:, None]).float().cpu()
-
-    def _tokens(self, words: list[str]) -> Any:
-        return self._tokenizer([f" {word}" for word in words], add_special_tokens=False)["input_ids"]
-
 
 def _unit(texts: Tensor) -> Tensor:
     """Each text's vectors, all taken as one, at length 1."""
-    return torch.nn.functional.normalize(texts, dim=(1, 2), eps=1e-30)
+    return texts.div(torch.linalg.vector_norm(texts, dim=(1, 2), keepdim=True).clamp(min=1e-30))
