@@ -37,6 +37,7 @@ parts:
       - file: notebooks/19_what_did_not_work
       - file: notebooks/20_the_default_setting
       - file: notebooks/21_your_own_model
+      - file: notebooks/22_training_it_in
   - caption: Conclusions
     chapters:
       - file: book/advice
@@ -44,6 +45,7 @@ parts:
   - caption: Reference
     chapters:
       - file: book/defence
+      - file: book/hardening
       - file: book/audit
       - file: book/files
       - file: book/running

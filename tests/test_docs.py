@@ -82,6 +82,7 @@ def readers_files(small_bert, tmp_path_factory):  # noqa: F811
         outputs = {"id2label": {0: "toxic", 1: "insult"}, "problem_type": "multi_label_classification"}
         transformers.AutoConfig.from_pretrained(trained, **outputs).save_pretrained(folder / "my/multi-label-model")
         pd.DataFrame(Data("sample", "train", max_words=12).texts(80)).to_csv(folder / "reviews.csv", index=False)
+        pd.DataFrame(Data("sample", max_words=12).texts(20)).to_csv(folder / "unseen.csv", index=False)
         shutil.copytree(ROOT / "data/results/claims", folder / "runs/seed-0/claims")
         yield folder
 

@@ -158,6 +158,7 @@ NEED_TRAINING = {
     "backdoors",
     "trained_defences",
     "what_did_not_work",
+    "training_it_in",
 }
 
 
