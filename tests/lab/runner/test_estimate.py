@@ -1,6 +1,6 @@
 """The forecast of an attack's cost, against what the published attacks took."""
 
-from dynattn_lite.lab import Recipe
+from dynattn_lite.lab import Recipe, Unpractised
 from dynattn_lite.lab.runner import packs, records
 from dynattn_lite.lab.support import paths
 
@@ -11,7 +11,8 @@ def test_the_forecast_of_queries_is_within_a_factor_of_two_of_the_published_reco
         lines = records.parse(content, name)
         experiment = lines[0]["experiment"]
         if experiment["kind"] == "Attack" and not experiment.get("defence"):
-            recipe = Recipe(**{name: value for name, value in experiment["recipe"].items() if name != "kind"})
+            kind = {"Recipe": Recipe, "Unpractised": Unpractised}[experiment["recipe"].pop("kind")]
+            recipe = kind(**experiment["recipe"])
             attacked = [line for line in lines if "words" in line]
             rates[recipe] = sum(each["queries"] for each in attacked) / sum(each["words"] for each in attacked)
     assert {Recipe("pwws", erase=True), Recipe("pwws", unnoticed=10), Recipe("textfooler")} <= set(rates)
