@@ -22,6 +22,7 @@ _ATTACKERS = {
     "accuracy_under_attack": "queries it and believes every answer",
     "accuracy_under_averaging": f"queries it and averages {AVERAGED_DRAWS} answers",
 }
+_HARDEN = " If you can train the model, see whether dynattn_lite.lab.harden suits it."
 
 
 class Verdict(NamedTuple):
@@ -51,7 +52,8 @@ def judge(
     wider = "" if calibration else " A full audit (--full, with a new --out) tries other settings and attackers."
 
     def verdict(name: str, reason: str, next_step: str) -> Verdict:
-        return Verdict(name, [reason, *facts], next_step)
+        instead = _HARDEN if name in ("do_not_use", "transfer_only") else ""
+        return Verdict(name, [reason, *facts], next_step + instead)
 
     ruled_out = cost.high < -max_drop or stopping.decide(resubmitted, queried, last=False) == "do_not_use"
     if shortage and (calibration or not ruled_out or len(resubmitted) < stopping.LEAST_TEXTS):

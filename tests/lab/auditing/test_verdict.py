@@ -57,6 +57,13 @@ def test_every_attacker_counts_in_a_full_audit(gains, expected):
     assert judge(measures(), measures(0, gains), 0.01, calibration=calibrated(False)).name == "do_not_use"
 
 
+@pytest.mark.parametrize(
+    ("lost", "gains", "offered"), [(0, (20, 20), False), (6, (20, 20), True), (0, (20, 0), True), (0, (0, 0), True)]
+)
+def test_hardening_is_offered_where_the_defence_falls_short(lost, gains, offered):
+    assert ("lab.harden" in judge(measures(), measures(lost, gains), 0.01).next_step) == offered
+
+
 def test_too_few_texts_can_rule_the_defence_out_and_never_in():
     def verdict(lost, gains, **options):
         return judge(measures(), measures(lost, gains), 0.01, "It needs more.", **options).name
