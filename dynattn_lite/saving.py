@@ -227,4 +227,7 @@ def _load_adapter(kind: Any, folder: str | Path, setting: dict[str, Any], option
     base.config.pad_token_id, base.config.problem_type = setting["padding"], setting["problem"]
     if setting["vocabulary"] != len(base.get_input_embeddings().weight):
         base.resize_token_embeddings(setting["vocabulary"], mean_resizing=False)
-    return peft.PeftModel.from_pretrained(base, str(config.parent))
+    adapter = peft.PeftConfig.from_pretrained(str(config.parent))
+    if adapter.task_type in ("SEQ_CLS", "TOKEN_CLS") and not adapter.is_prompt_learning and not adapter.modules_to_save:
+        adapter.task_type = None  # transformers' own add_adapter saves no head, and peft would look for one
+    return peft.PeftModel.from_pretrained(base, str(config.parent), config=adapter)

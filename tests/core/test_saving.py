@@ -165,6 +165,13 @@ def test_the_active_adapter_is_the_one_that_comes_back(first, second, tmp_path):
     assert loaded.config.problem_type == "multi_label_classification"
 
 
+def test_an_adapter_that_transformers_holds_comes_back(tmp_path):
+    tiny.model().save_pretrained(tmp_path / "base")
+    net = transformers.AutoModelForSequenceClassification.from_pretrained(tmp_path / "base")
+    net.add_adapter(peft.LoraConfig(task_type="SEQ_CLS", init_lora_weights=False))
+    assert_loads(tmp_path / "out", save(net.eval(), tmp_path / "out"))
+
+
 def test_an_earlier_adapter_cannot_pass_for_the_weights_that_were_saved(tmp_path):
     net = lora_on_a_saved_base(tmp_path)
     net.save_pretrained(out := tmp_path / "out")
