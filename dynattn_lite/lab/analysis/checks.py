@@ -37,9 +37,10 @@ def _problems(experiment: Experiment, frame: pd.DataFrame, undefended: pd.DataFr
         if successes < LEAST_SUCCESSES:
             attack = experiment.attack
             rule = f" under the {attack.recipe.adaptive} rule" if attack.recipe.adaptive else ""
+            kind = "" if attack.data.split == "all" else f"{attack.data.split} "
             yield (
                 f"{attack.recipe.name}{rule} fooled the undefended {attack.victim.name} on {successes} of {attack.n} "
-                f"{attack.data.split} texts, so rates over its successes say little."
+                f"{kind}texts, so rates over its successes say little."
             )
     if not isinstance(experiment, Predict | Replay) or not experiment.defence or "p_true" not in frame:
         return
