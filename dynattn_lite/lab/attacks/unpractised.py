@@ -8,7 +8,7 @@ from .recipe import Parts, Recipe
 
 @dataclass(frozen=True)
 class Unpractised(Recipe):
-    """TextBugger's search, on any word, with the synonyms and the kinds of typo that `harden` never trains on."""
+    """TextBugger's search, on any word, with synonyms outside WordNet and kinds of typo that `harden` never makes."""
 
     name: str = "unpractised"
     lexicon: str | None = "counter-fitted-large"

@@ -9,6 +9,8 @@ from numbers import Real
 from statistics import multimode
 from typing import Any
 
+import pandas as pd
+
 from ..support.keys import digest
 from .sources import DataError, Text
 from .splits import Data
@@ -76,7 +78,11 @@ def labelled(texts: Iterable[str], labels: Iterable[Any], classes: Sequence[str]
     """Two lists of a user's, checked. A label is a class's index or its name."""
     if isinstance(texts, str):
         raise TypeError("texts must be a list of texts, not one string")
-    texts, labels = list(texts), [label.item() if hasattr(label, "item") else label for label in labels]
+    if isinstance(texts, pd.Series) and isinstance(labels, pd.Series):
+        ours, theirs = list(texts.index), list(labels.index)
+        if ours != theirs and set(ours) == set(theirs):
+            raise ValueError("texts and labels have one index in two orders: take both from one table, or pass lists")
+    texts, labels = list(texts), [_plain(label) for label in labels]
     if not texts or len(texts) != len(labels):
         raise ValueError(f"give texts and one label for each: got {len(texts)} and {len(labels)}")
     indices: dict[Any, int] = {key: index for index, name in enumerate(classes) for key in (index, name)}
@@ -84,5 +90,12 @@ def labelled(texts: Iterable[str], labels: Iterable[Any], classes: Sequence[str]
         if not isinstance(text, str) or not text.strip():
             raise ValueError(f"texts[{place}] is {text!r}, not a text")
         if not isinstance(label, Real | str) or label not in indices:
-            raise ValueError(f"labels[{place}] is {label!r}: use 0 to {len(classes) - 1}, or one of {list(classes)}")
+            raise ValueError(
+                f"labels[{place}] is {label!r}: use 0 to {len(classes) - 1}, or one of {list(classes)}. "
+                "Those names are the model's config.id2label"
+            )
     return [Text(str(text), indices[label]) for text, label in zip(texts, labels, strict=True)]
+
+
+def _plain(label: Any) -> Any:
+    return label.squeeze().tolist() if hasattr(label, "squeeze") else label

@@ -58,6 +58,10 @@ def fit(model: Any, tokenizer: Any, texts: Sequence[Text], course: Course, progr
     optimizer = torch.optim.AdamW(weights, lr=course.learning_rate, weight_decay=0.01, fused=True)
     optimizer.param_groups[0]["initial_lr"] = course.learning_rate  # for a schedule that starts midway
     teacher = _Teacher(model, tokenizer, course.hardening)  # it must see the weights that a run starts from
+    if isinstance(course.hardening, Sparring):  # a model that cannot spar fails now, and not after the warm-up
+        with hardware.fork_rng():
+            teacher.backward(list(texts[:2]), True, "float32", 1)
+        optimizer.zero_grad()
     checkpoint = Checkpoint(progress, optimizer)
     checkpoint.resume()
     done, warm = checkpoint.step, steps // 10
@@ -89,7 +93,7 @@ class _Teacher:
         labels = torch.tensor([label for _, label in rows], device=model.device)
 
         def loss_of(**inputs: Tensor) -> Any:
-            half = precision != "float32"
+            half = precision != "float32" and model.config.model_type != "deberta"  # its mask overflows in autocast
             with torch.autocast(model.device.type, hardware.PRECISIONS[precision]) if half else nullcontext():
                 logits = model(**inputs).logits
             return torch.nn.functional.cross_entropy(logits.float(), labels)

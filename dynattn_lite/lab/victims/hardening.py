@@ -97,13 +97,13 @@ class Practice:
 class Sparring:
     """Train on each text, and on a copy whose most telling words have become typos and synonyms.
 
-    `harden` does this with settings of its own, which `Profile.sparred` gives to a victim.
+    `harden` and `Profile.sparred` use ``Sparring(changed=0.4, push=0.5, neighbours=0.6)``.
 
     Args:
         changed: The share of a text's words that the copy changes.
-        choices: How many stand-ins are drawn for each such word. The gradient picks the most harmful.
-        push: How far the copy's embeddings, all taken as one vector, then move up the gradient, in lengths of one.
-        neighbours: The share of changed words whose stand-ins are their neighbours among the model's own embeddings.
+        choices: How many replacements are drawn for each such word. The gradient picks the most harmful.
+        push: How far the copy's embeddings then move up the gradient, all told. 1 is an average embedding's length.
+        neighbours: The share of changed words that give way to a neighbour among the model's own embeddings.
         rounds: How many copies are made and learnt from. Each changes more words of the last, by its gradient.
 
     >>> victim = Victim("sentence-transformers/all-MiniLM-L6-v2", Data("amazon"), hardening=Sparring(push=0.5))

@@ -55,7 +55,13 @@ class Partner:
         """Learn from the batch with its embeddings moved, and return their gradient."""
         weight = self._table.weight
         shift = shift.to(weight.device).expand(-1, -1, weight.shape[1]).clone().requires_grad_()
-        with self._table.register_forward_hook(lambda _module, _ids, embedded: embedded + shift.to(embedded.dtype)):
+
+        def move(_module: Any, _ids: Any, embedded: Tensor) -> Tensor:
+            if embedded.shape[:2] != batch["input_ids"].shape:
+                raise ValueError("sparring cannot follow the tokens of a model that pads or rearranges them itself")
+            return embedded + shift.to(embedded.dtype)
+
+        with self._table.register_forward_hook(move):
             learn(batch)
         if shift.grad is None:
             raise ValueError("sparring cannot reach this model's word embeddings")
