@@ -6,7 +6,7 @@ from .engine.layer import Recording
 from .engine.refusals import UnsupportedModelError
 from .saving import stored_defences
 
-__version__ = "0.3.0"
+__version__ = "0.3.1"
 
 __all__ = [
     "Defence",
