@@ -1,7 +1,7 @@
 """The time that `harden` takes for MiniLM and 3,000 short reviews, and the time of a prediction after it.
 
-The reviews are Amazon's training and validation texts, so it needs the corpora. Predictions take one test text each,
-in float32 on one CPU thread, in turns with the model as it was before.
+The reviews are Amazon's training and validation texts of at most --words, so it needs the corpora. Predictions take
+one test text each, in float32 on one CPU thread, in turns with the model as it was before.
 """
 
 import copy
@@ -19,9 +19,9 @@ WARM_UP = 5
 
 
 def main() -> None:
-    settings = options(__doc__, texts=3000, predictions=200, threads=2)
-    rows = [row for split in ("train", "validation") for row in Data("amazon", split).texts()][: settings.texts]
-    texts, labels = zip(*rows, strict=True)
+    settings = options(__doc__, texts=3000, words=60, predictions=200, threads=2)
+    reviews = partial(Data, "amazon", max_words=settings.words)
+    texts, labels = zip(*[*reviews("train").texts(), *reviews("validation").texts()][: settings.texts], strict=True)
     torch.manual_seed(0)
     model, tokenizer = AutoModelForSequenceClassification.from_pretrained(MINILM), AutoTokenizer.from_pretrained(MINILM)
     before = copy.deepcopy(model)
@@ -31,7 +31,7 @@ def main() -> None:
     torch.set_num_threads(1)
     times: dict[torch.nn.Module, list[float]] = {model: [], before: []}
     with torch.inference_mode():
-        for turn, (text, _) in enumerate(Data("amazon").texts(WARM_UP + settings.predictions)):
+        for turn, (text, _) in enumerate(reviews("test").texts(WARM_UP + settings.predictions)):
             batch = tokenizer(text, truncation=True, return_tensors="pt")
             for each in (model, before) if turn % 2 else (before, model):  # taking turns to go first cancels drift
                 times[each].append(seconds(partial(each, **batch)))
