@@ -58,10 +58,6 @@ def fit(model: Any, tokenizer: Any, texts: Sequence[Text], course: Course, progr
     optimizer = torch.optim.AdamW(weights, lr=course.learning_rate, weight_decay=0.01, fused=True)
     optimizer.param_groups[0]["initial_lr"] = course.learning_rate  # for a schedule that starts midway
     teacher = _Teacher(model, tokenizer, course.hardening)  # it must see the weights that a run starts from
-    if isinstance(course.hardening, Sparring):  # a model that cannot spar fails now, and not after the warm-up
-        with hardware.fork_rng():
-            teacher.backward(list(texts[:2]), True, "float32", 1)
-        optimizer.zero_grad()
     checkpoint = Checkpoint(progress, optimizer)
     checkpoint.resume()
     done, warm = checkpoint.step, steps // 10

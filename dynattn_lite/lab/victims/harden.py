@@ -15,7 +15,7 @@ from ..serving.models import outputs_of
 from ..support import hardware
 from ..support.validation import check_count
 from .fitting import Course, fit
-from .harden_checks import check_learnt, check_model, check_texts
+from .harden_checks import check_learnt, check_model, check_sparring, check_texts
 from .hardening import NARROW, RECOMMENDED, WIDE
 
 _MINILM_WIDTH = 384
@@ -64,6 +64,7 @@ def harden(
     reader = partial(copy.deepcopy, tokenizer)  # a tokenizer would save our last call's truncation
     with hardware.fork_rng(), torch.enable_grad(), hardware.ever_new_shapes(), _in_training(model, tokenizer):
         check_texts(model.eval(), reader(), rows)
+        check_sparring(model, reader(), rows)
         torch.manual_seed(seed)
         fit(model.train(), reader(), rows, Course("on harder copies", epochs, learning_rate, int(seed), RECOMMENDED))
         check_learnt(model.eval(), reader(), rows)

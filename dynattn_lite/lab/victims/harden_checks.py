@@ -11,6 +11,8 @@ from ...api import is_defended
 from ..data import Text
 from ..data.plausibility import not_english, swap_of
 from ..serving.models import is_multi_label, max_tokens, outputs_of
+from .hardening import RECOMMENDED
+from .sparring import Partner
 
 _CHECKED_TEXTS = 256
 _SURE = 0.8  # a new head is seldom so sure, and may agree with the labels' reverse by chance
@@ -69,6 +71,13 @@ def check_texts(model: Any, tokenizer: Any, rows: Sequence[Text]) -> None:
             f"the labels look swapped: they match {swap.agreement:.0%} of the model's sure answers, and would match "
             f"{swap.agreement_in_order:.0%} if mapped by {dict(enumerate(swap.order))}. Its classes are {classes}"
         )
+
+
+def check_sparring(model: Any, tokenizer: Any, rows: Sequence[Text]) -> None:
+    """A trial, so that a model that cannot spar fails now, and not after the warm-up."""
+    partner = Partner(model, tokenizer, max_tokens(model, tokenizer), RECOMMENDED)
+    partner.spar([row.text for row in rows[:2]], lambda batch: model(**batch.to(model.device)).logits.sum().backward())
+    model.zero_grad()
 
 
 def check_learnt(model: Any, tokenizer: Any, rows: Sequence[Text]) -> None:
