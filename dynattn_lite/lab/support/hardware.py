@@ -85,6 +85,11 @@ def out_of_memory(error: Exception) -> bool:
     return isinstance(error, torch.OutOfMemoryError) or bool(re.search(_NO_MEMORY, str(error)))
 
 
+def with_gradients() -> AbstractContextManager[None]:
+    """Whatever mode the caller is in. `torch.enable_grad` undoes ``no_grad``, but not ``inference_mode``."""
+    return torch.inference_mode(False)
+
+
 def fork_rng() -> AbstractContextManager[None]:
     """Leave torch's random state as it was. Older releases look at CUDA's alone."""
     kind = device().type

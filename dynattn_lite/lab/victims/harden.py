@@ -62,7 +62,7 @@ def harden(
         raise ValueError(f"learning_rate must be a number above 0, not {learning_rate!r}")
     rows = labelled(texts, labels, outputs_of(model.config))
     reader = partial(copy.deepcopy, tokenizer)  # a tokenizer would save our last call's truncation
-    with hardware.fork_rng(), torch.enable_grad(), hardware.ever_new_shapes(), _in_training(model, tokenizer):
+    with hardware.fork_rng(), hardware.with_gradients(), hardware.ever_new_shapes(), _in_training(model, tokenizer):
         check_texts(model.eval(), reader(), rows)
         check_sparring(model, reader(), rows)
         torch.manual_seed(seed)

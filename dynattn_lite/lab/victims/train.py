@@ -29,7 +29,7 @@ def train(victim: Victim, progress: Path | None = None) -> tuple[Any, Any]:
     if isinstance(victim.hardening, AdversarialTraining) and not importlib.util.find_spec("textattack"):
         raise ModuleNotFoundError("adversarial training needs TextAttack: install this project with its [attack] extra")
     device = hardware.device()
-    with hardware.fork_rng(), torch.enable_grad(), hardware.ever_new_shapes():
+    with hardware.fork_rng(), hardware.with_gradients(), hardware.ever_new_shapes():
         torch.manual_seed(victim.seed)
         model, tokenizer = load_classifier(victim.model, victim.data.classes)
         if victim.backdoor:

@@ -305,12 +305,14 @@ def test_a_replaced_word_list_is_measured_anew(lexicon, victim, sample, lab, put
         assert lexicon != "wordnet" or lexicons.wordnet_synonyms(texts[0].text.split()[1]) == {only}
 
 
-def test_the_gradient_is_textattacks(service):
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.no_grad, torch.inference_mode])
+def test_the_gradient_is_textattacks(service, mode):
     net = tiny.model(hidden_dropout_prob=0, attention_probs_dropout_prob=0)  # TextAttack's wrapper trains
     tokenizer = type(tiny.tokenizer())(
         tokenizer_object=tiny.tokenizer().backend_tokenizer, pad_token="[PAD]", model_max_length=12
     )
-    ours = TextAttackWrapper(net, tokenizer).get_grad(tiny.text(10))
+    with mode():
+        ours = TextAttackWrapper(net, tokenizer).get_grad(tiny.text(10))
     theirs = textattack.models.wrappers.HuggingFaceModelWrapper(net, tokenizer).get_grad(tiny.text(10))
     np.testing.assert_allclose(ours["gradient"], theirs["gradient"], atol=1e-5)
 

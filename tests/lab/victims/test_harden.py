@@ -66,6 +66,15 @@ def test_it_gives_the_weights_of_the_labs_victim(victim, pair):
     assert same(model.cpu(), train(twin)[0]) and not same(model, train(replace(twin, hardening=None))[0])
 
 
+@pytest.mark.parametrize("gradients_off", [torch.no_grad, torch.inference_mode])
+def test_it_trains_alike_where_the_caller_has_switched_gradients_off(victim, pair, gradients_off):
+    usual = harden(*copy.deepcopy(pair), TEXTS, LABELS, epochs=1)
+    labs = train(twin := replace(victim, epochs=1))[0]
+    with gradients_off():
+        assert same(harden(*pair, TEXTS, LABELS, epochs=1), usual) and same(train(twin)[0], labs)
+        assert not torch.is_grad_enabled()
+
+
 def test_the_gradient_makes_the_copy_harder_than_chance_does(pair):
     def loss(**settings):
         return copies(*pair, TEXTS, Sparring(**{"push": 0} | settings))[1][2]

@@ -14,6 +14,7 @@ from torch.nn.functional import cross_entropy
 
 from ....engine.draws import row_seeds
 from ...serving import Client, serve
+from ...support.hardware import with_gradients
 from . import seeding
 
 Input = str | Sequence[str]  # a text, or a pair of texts
@@ -71,7 +72,8 @@ class TextAttackWrapper(ModelWrapper):
         """A text's ids, and the gradient at each token's embedding of a function of its logits."""
         if self._service.generates:
             raise ValueError("attacks that follow gradients, such as A2T, need a classifier")
-        return self._service.exclusively(lambda: self._gradient(text, of))
+        with with_gradients():
+            return self._service.exclusively(lambda: self._gradient(text, of))
 
     def _gradient(self, text: Input, of: Callable[[Tensor], Tensor]) -> tuple[Tensor, Tensor]:
         batch = self._service.pad(self._service.encode(_checked([text])))
@@ -86,7 +88,7 @@ class TextAttackWrapper(ModelWrapper):
 
         # A gradient is no query, so it has draws of its own.
         draws = row_seeds([self._client.seed]) if self._client else nullcontext()
-        with ExitStack() as hooks, torch.enable_grad(), draws:
+        with ExitStack() as hooks, draws:
             for module in self.model.modules():  # BART has several views of one table
                 if isinstance(module, torch.nn.Embedding) and module.weight is table:
                     hooks.enter_context(module.register_forward_hook(watch))
