@@ -1,7 +1,7 @@
 """An audit's output folder, which belongs to one model, one set of texts and one attack."""
 
 import json
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -16,9 +16,9 @@ _OURS = ("report.html", "summary.json", "adversarial.csv", "records", "notebooks
 
 
 @contextmanager
-def claimed(out: Path, identity: Mapping[str, Any], former_models: Collection[str] = ()) -> Iterator[None]:
+def claimed(out: Path, identity: Mapping[str, Any]) -> Iterator[None]:
     """Mark the folder as this audit's, unless it holds another run. An audit that measured nothing leaves it free."""
-    _claim(out, identity, former_models)
+    _claim(out, identity)
     try:
         yield
     finally:
@@ -45,7 +45,7 @@ def _read(file: Path) -> dict[str, Any]:
     return {}
 
 
-def _claim(out: Path, identity: Mapping[str, Any], former_models: Collection[str]) -> None:
+def _claim(out: Path, identity: Mapping[str, Any]) -> None:
     if out.exists() and not out.is_dir():
         raise ValueError(f"the output folder {out} is a file: choose another --out")
     out.mkdir(parents=True, exist_ok=True)
@@ -62,8 +62,6 @@ def _claim(out: Path, identity: Mapping[str, Any], former_models: Collection[str
         raise ValueError(f"{out} holds an {_IDENTITY} that is no audit's: choose another --out") from None
     if newer:
         raise ValueError(f"{out} holds an audit of format {stored['format']}: upgrade dynattn-lite to resume it")
-    if stored.get("model") in former_models:
-        stored["model"] = identity["model"]
     if different := [name for name in {**identity, "kind": None} if stored.get(name) != identity.get(name)]:
         raise ValueError(
             f"{out} holds another run, which differs in its {' and '.join(different)}: choose another --out"

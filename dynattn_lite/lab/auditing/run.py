@@ -91,7 +91,7 @@ def audit(
         if out.resolve().is_relative_to(study.inputs.model):
             raise ValueError("the output folder is inside the model's, and would change it: choose another --out")
         lexicons.file_of(study.evaluation.recipe.lexicon)  # a missing one fails now, and not after calibration
-        stack.enter_context(folder.claimed(out, study.identity(), study.former_models(out)))
+        stack.enter_context(folder.claimed(out, study.identity()))
         lab = stack.enter_context(closing(Lab(out, jobs=jobs, fresh=True, foreseen=[study.evaluation.victim])))
         study.try_model()
         for note in ["This folder holds a full audit, which is resumed."] * resumes_full + study.notes:

@@ -18,11 +18,10 @@ from ..data.held import OwnData, shuffled
 from ..experiments.base import Experiment
 from ..runner import Lab
 from ..runner.estimate import duration, forecast
-from ..runner.former_records import paths_in
 from ..serving import Service
 from ..serving.versions import version_of
 from ..studies import calibration
-from ..support.keys import describe, digest
+from ..support.keys import digest
 from ..support.validation import check_count
 from ..victims import Victim
 from ..victims.classifiers import one_output
@@ -170,14 +169,6 @@ class Audit:
             "seed": self.evaluation.seed,
             "max_drop": self.max_drop,
         } | ({} if self.full else {"kind": "default"})
-
-    def former_models(self, out: Path) -> list[str]:
-        """The identities that the model had when they held its folder's path, here or where its records were made."""
-        if not (victim := self.evaluation.victim).is_folder:
-            return []
-        version = version_of(victim.model, whole_folder=True)
-        places = {victim.model, *paths_in(out / "records")}
-        return [digest(describe(victim) | {"model": place}, version) for place in places]
 
     def seconds(self, jobs: int) -> float:
         """From nothing, if every text is attacked and calibration stops halfway up each ladder."""
