@@ -1,7 +1,7 @@
 """The time of one prediction under each defence, over the undefended one: float32, one CPU thread.
 
-Each text is five of the sample's sentences, cut to 60 words, and is timed once under each. The proofreader's time
-includes its rewriting, and every time includes the tokenizer's.
+Each text is five of the sample's sentences, cut to 60 words, and is timed once under each. Every time includes
+the tokenizer's.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from transformers import AutoModel, AutoTokenizer
 
 from dynattn_lite import DefensiveDropout, DynamicAttention, KnownWords, ProTransformer, defend
 from dynattn_lite.defences import Defence
-from dynattn_lite.lab import Data, Proofreader
+from dynattn_lite.lab import Data
 from dynattn_lite.lab.studies.profiles import MINILM, Profile
 
 WARM_UP = 5
@@ -27,10 +27,10 @@ MODELS = {"MiniLM": MINILM, "BERT-base": Profile.named("book").second_opinion}
 def ratios(checkpoint: str, texts: int) -> dict[str, str]:
     model, tokenizer = AutoModel.from_pretrained(checkpoint), AutoTokenizer.from_pretrained(checkpoint)
     training = [text for text, _ in Data("sample", "train").texts()]
-    known, proofread = KnownWords.from_texts(training, 1), Proofreader(training)
+    known = KnownWords.from_texts(training, 1)
 
-    def predict(text: str, proofreads: bool) -> object:
-        return model(**tokenizer(proofread(text) if proofreads else text, return_tensors="pt"))
+    def predict(text: str) -> object:
+        return model(**tokenizer(text, return_tensors="pt"))
 
     defences: dict[str, list[Defence]] = {
         "none": [],
@@ -39,8 +39,6 @@ def ratios(checkpoint: str, texts: int) -> dict[str, str]:
         "ProTransformer": [ProTransformer()],
         "known words": [known],
         "known words + attention": [known, DynamicAttention(0.4, (0.3, 0.3))],
-        "proofreader": [],
-        "proofreader + attention": [DynamicAttention(0.4, (0.3, 0.3))],
     }
     sentences = [text for text, _ in Data("sample").texts(5 * (WARM_UP + texts))]
     names = list(defences)
@@ -50,7 +48,7 @@ def ratios(checkpoint: str, texts: int) -> dict[str, str]:
         names.append(names.pop(0))  # taking turns to go first cancels drift
         for name in names:
             with defend(model, *defences[name], tokenizer=tokenizer) if defences[name] else nullcontext():
-                times[name].append(seconds(partial(predict, text, name.startswith("proofreader"))))
+                times[name].append(seconds(partial(predict, text)))
     stock = times.pop("none")[WARM_UP:]
     return {name: ratio(each[WARM_UP:], stock) for name, each in times.items()}
 
