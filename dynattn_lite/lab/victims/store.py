@@ -14,7 +14,7 @@ from ..data import lexicons
 from ..serving import adapters, models
 from ..serving.versions import content_of, version_of
 from ..support import hardware, paths
-from ..support.keys import current, describe, digest, fingerprint, revisions
+from ..support.keys import current, digest, revisions
 from .folders import load_saved, save
 from .spec import Victim
 from .train import train
@@ -45,10 +45,8 @@ def place_of(victim: Victim) -> Path:
     place = paths.cache("victims", f"{victim.name}-{inputs}")
     if not victim.is_folder:
         return place
-    # The same content may be cached under another folder's name, or under the key that its path once gave it.
-    whole = fingerprint(Path(victim.model)) if victim.data else version_of(victim.model, whole_folder=True)
-    by_path = digest(describe(victim) | {"model": victim.model}, whole, *rest)
-    return next((found for key in (inputs, by_path) for found in sorted(place.parent.glob(f"*-{key}"))), place)
+    # The same content may be cached under another folder's name.
+    return min(place.parent.glob(f"*-{inputs}"), default=place)
 
 
 def _names_a_defence(model: str) -> bool:
