@@ -8,7 +8,7 @@ import pandas as pd
 
 from ...defences import Defence, DefensiveDropout, DynamicAttention, KnownWords, ProTransformer
 from ..metrics import Estimate
-from ..variants import HideRare, LatentNoise, Proofread, RareAndAttended
+from ..variants import HideRare, LatentNoise
 
 MAX_DROP = 0.01
 
@@ -43,11 +43,9 @@ def _strength(defence: Defence) -> float:
     match defence:
         case DynamicAttention(beta=beta, m=m, keep=keep, layers=layers):
             return (1 - beta) * (sum(m) / 2 - keep) * (1 - 0.5 ** len(layers) if layers else 1)
-        case RareAndAttended(count=count, setting=setting):
-            return count * _strength(setting)
         case DefensiveDropout(rate=more) | LatentNoise(size=more) | HideRare(count=more):
             return more
-        case ProTransformer(gamma=less) | Proofread(odds=less):
+        case ProTransformer(gamma=less):
             return 1 / less
         case KnownWords(words=words):
             return 1 / len(words)

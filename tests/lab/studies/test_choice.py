@@ -9,7 +9,7 @@ from dynattn_lite import DefensiveDropout, DynamicAttention, KnownWords, ProTran
 from dynattn_lite.lab import Data, Profile, Recipe, Replay, Victim
 from dynattn_lite.lab.contest import Contest, chosen
 from dynattn_lite.lab.studies import choose_setting
-from dynattn_lite.lab.variants import HideRare, LatentNoise, Proofread, RareAndAttended, Vote
+from dynattn_lite.lab.variants import HideRare, LatentNoise, Vote
 
 VICTIM = Victim("none", Data("sample"))
 
@@ -46,9 +46,7 @@ def test_the_grids_gentlest_is_chosen_but_a_measured_tie_goes_to_the_first(lost)
         ((KnownWords(["a", "b"]),), (KnownWords(["a"]),)),
         ((HideRare(1),), (HideRare(5),)),
         ((LatentNoise(0.8),), (LatentNoise(3.2),)),
-        ((RareAndAttended(3, DynamicAttention()),), (RareAndAttended(10, DynamicAttention()),)),
-        ((Proofread(float("inf")),), (Proofread(3),)),
-        ((Proofread(3),), (Proofread(3), DynamicAttention(0.8))),
+        ((HideRare(3),), (HideRare(3), DynamicAttention(0.8))),
     ],
 )
 def test_a_contest_takes_the_gentlest_of_a_kind_in_any_order(gentle, harsh):
