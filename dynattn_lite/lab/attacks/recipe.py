@@ -7,7 +7,6 @@ from typing import Any
 
 from ..data.lexicons import LEXICONS
 from ..support.validation import check_count, check_name
-from ..variants.proofreading import checked_odds
 
 # A2T asks for a cosine of 0.8 between swapped words, which only the smaller list guarantees.
 DEFAULT_LEXICONS = {
@@ -19,7 +18,7 @@ DEFAULT_LEXICONS = {
 THRESHOLDS = {"overlap": 0.8, "flat": 1.5}  # the paper's
 _QUERIES_PER_WORD = {"pwws": 8, "textbugger": 2.5, "textfooler": 2, "a2t": 1}  # rounded means over the book's texts
 # PWWS tries every candidate of every word, so its cost follows the list of swaps. The others stop early.
-_PWWS_WITH = {"erase": 2.5, "misspell": 4, "unnoticed": 2, "common": 5}
+_PWWS_WITH = {"erase": 2.5, "common": 5}
 
 Parts = tuple[list[Any], Any, Any]  # TextAttack's constraints, transformation and search method
 
@@ -47,8 +46,6 @@ class Recipe:
             their mean meets the goal too. Every one counts as a query.
         common: Swap in only words that the victim's training texts hold at least so often.
         erase: In place of the recipe's swaps and constraints, misspell words so that `KnownWords` hides them.
-        unnoticed: Keep only swaps that a `Proofreader` with these odds lets stand.
-        misspell: In place of those, make small typos that a `Proofreader` misreads or lets through.
         margin: Rank a classifier's candidates by its logits, so that overconfidence hides nothing from the search.
             With ``confidence=0``, the logits' scale then makes no difference at all.
 
@@ -68,8 +65,6 @@ class Recipe:
     confirm: int = 0
     common: int = 0
     erase: bool = False
-    unnoticed: float | None = None
-    misspell: bool = False
     margin: bool = False
 
     def __post_init__(self) -> None:
@@ -113,28 +108,20 @@ class Recipe:
 
     @property
     def reads_training_texts(self) -> bool:
-        return bool(self.common) or self.erase or self._proofreads
+        return bool(self.common) or self.erase
 
     @property
     def word_lists(self) -> tuple[str, ...]:
         """Those of our lists that it reads."""
-        return tuple(name for name in LEXICONS if name == self.lexicon or (name == "wordnet" and self._proofreads))
-
-    @property
-    def _proofreads(self) -> bool:
-        return self.unnoticed is not None or self.misspell
+        return tuple(name for name in LEXICONS if name == self.lexicon)
 
     def _check_knowledge(self) -> None:
         check_count("common", self.common, least=0)
-        for name in ("erase", "misspell", "margin"):
+        for name in ("erase", "margin"):
             if not isinstance(getattr(self, name), bool):
                 raise TypeError(f"{name} must be True or False, not {getattr(self, name)!r}")
-        if self.unnoticed is not None:
-            object.__setattr__(self, "unnoticed", checked_odds(self.unnoticed))
         if self.erase and self.common:
             raise ValueError("erase makes words unknown and common keeps to known ones: choose one")
-        if self.misspell and (self.erase or self.common):
-            raise ValueError("misspell has swaps of its own, so it goes with neither erase nor common")
 
     def _check_adaptive(self) -> None:
         if self.adaptive is None:

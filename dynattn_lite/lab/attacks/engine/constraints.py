@@ -2,7 +2,6 @@
 
 import math
 import threading
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -17,7 +16,6 @@ from torch import Tensor
 from ....defences.words import words_in
 from ...serving import Service, speed
 from ...serving.models import load_encoder
-from ...variants.proofreading import Proofreader
 from . import seeding
 from .tagging import part_of_speech
 
@@ -53,21 +51,6 @@ class CommonWords(Constraint):
     def _check_constraint(self, transformed_text: Any, reference_text: Any) -> bool:
         new = set(transformed_text.words) - set(reference_text.words)
         return self.words.issuperset(words_in(" ".join(new)))
-
-
-class Unnoticed(Constraint):
-    """A proofreader lets the words of a swap stand."""
-
-    def __init__(self, proofreader: Proofreader) -> None:
-        super().__init__(compare_against_original=False)
-        self.proofreader = proofreader
-
-    def _check_constraint(self, transformed_text: Any, reference_text: Any) -> bool:
-        new = Counter(words_in(transformed_text.text)) - Counter(words_in(reference_text.text))
-        read, read_before = (
-            Counter(words_in(self.proofreader(each.text))) for each in (transformed_text, reference_text)
-        )
-        return new <= read - read_before
 
 
 class SamePartOfSpeech(PartOfSpeech):

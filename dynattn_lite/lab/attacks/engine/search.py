@@ -1,6 +1,5 @@
 """Runs a recipe on one text."""
 
-import math
 from collections import Counter
 from contextlib import nullcontext
 from itertools import pairwise
@@ -12,7 +11,6 @@ from textattack.constraints.pre_transformation import RepeatModification
 from textattack.goal_function_results import GoalFunctionResultStatus
 
 from ...serving import Client
-from ...variants.proofreading import proofreader_of
 from ..edits import edit_between
 from ..recipe import Recipe
 from . import constraints, embedded_stopwords, seeding, swaps
@@ -55,16 +53,9 @@ def build(recipe: Recipe, client: Client, words: int, lexicon: Path | None) -> A
         checks, transformation, method = recipe.parts(tools)
     if recipe.erase:  # a reader still sees the same word, so even a stop word may change
         checks, transformation = [RepeatModification()], swaps.Stretch(client.service.training.common_words(1))
-    if recipe.misspell:
-        checks, transformation = (
-            [RepeatModification()],
-            swaps.Misspell(proofreader_of(client.service.training, math.inf)),
-        )
     checks = [*checks, constraints.WordBudget(words, recipe.max_changed)]
     if recipe.common:  # first, because it is the cheapest
         checks.insert(0, constraints.CommonWords(client.service.training.common_words(recipe.common)))
-    if recipe.unnoticed is not None:
-        checks.insert(0, constraints.Unnoticed(proofreader_of(client.service.training, recipe.unnoticed)))
     if recipe.strict:
         checks += tools.strict_checks()
     if recipe.adaptive:  # last, because it is the dearest

@@ -2,8 +2,6 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
-from functools import lru_cache
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +12,10 @@ from textattack.transformations.word_swaps.word_swap_embedding import recover_wo
 from ....defences.words import words_in
 from ...data import lexicons
 from ...support.keys import seed_from
-from ...support.typos import slips
-from ...variants.proofreading import Proofreader
 from .seeding import generators_in_use
 from .text import words_of
 
 _MOST_REPEATS = 8
-_TYPOS_PER_WORD = 3
 
 
 class WordNetSwap(WordSwap):
@@ -89,29 +84,3 @@ class Stretch(WordSwap):
         end = max((place + 1 for place, each in enumerate(word) if each.isalnum()), default=0)
         longer = (word[:end] + word[end - 1 : end] * repeats + word[end:] for repeats in range(1, _MOST_REPEATS + 1))
         return [each for each in longer if not self.known.issuperset(words_in(each))][:1]
-
-
-class Misspell(WordSwap):
-    """A few typos of one or two slips, that a proofreader does not mend. It prefers one slip, and then a misreading."""
-
-    def __init__(self, proofreader: Proofreader) -> None:
-        super().__init__()
-        self.proofreader = proofreader
-
-    def _get_replacement_words(self, word: str) -> list[str]:
-        return list(_misread_typos(self.proofreader, word))
-
-
-@lru_cache(maxsize=4096)
-def _misread_typos(proofreader: Proofreader, word: str) -> tuple[str, ...]:
-    once = sorted(slips(word), key=lambda typo: proofreader(typo) == typo)
-    twice = (typo for each in once for typo in slips(each))
-    readings, found = {word, proofreader(word)}, []
-    for typo in chain(once, twice):
-        # A known word would be another word to a reader too, and no typo.
-        if not all(map(proofreader.knows, typo.split())) and (reading := proofreader(typo)) not in readings:
-            readings.add(reading)
-            found.append(typo)
-            if len(found) == _TYPOS_PER_WORD:
-                break
-    return tuple(found)
