@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Real
-from statistics import multimode
 from typing import Any
-
-import pandas as pd
 
 from ..support.keys import digest
 from .sources import DataError, Text
+from .sources import shuffled as shuffled
 from .splits import Data
 
 
@@ -56,26 +53,10 @@ class OwnData(Data):
         return list(self.rows), self.content
 
 
-def shuffled(texts: Sequence[Text], seed: int) -> list[Text]:
-    """Each distinct text once, in an order that follows from the seed and not from the order given.
-
-    A repeated text takes its commonest label, and is left out if two tie.
-    """
-    copies = defaultdict(list)
-    for text in texts:
-        parts = [text.text] if text.first is None else [text.first, text.text]
-        copies[digest(seed, *(" ".join(part.lower().split()) for part in parts))].append(text)
-    distinct = []
-    for key in sorted(copies):
-        label, *tied = multimode(text.label for text in copies[key])
-        if not tied:
-            spelt = min(copies[key])
-            distinct.append(type(spelt)(spelt.text, label, *spelt[2:]))
-    return distinct
-
-
 def labelled(texts: Iterable[str], labels: Iterable[Any], classes: Sequence[str]) -> list[Text]:
     """Two lists of a user's, checked. A label is a class's index or its name."""
+    import pandas as pd
+
     if isinstance(texts, str):
         raise TypeError("texts must be a list of texts, not one string")
     if isinstance(texts, pd.Series) and isinstance(labels, pd.Series):

@@ -5,9 +5,11 @@ import html
 import json
 import re
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import multimode
 from typing import Any, NamedTuple
 
 from tqdm import tqdm
@@ -65,6 +67,26 @@ def texts_of(file: Any) -> list[Text]:
     if file.first_texts:
         return [Pair(*row) for row in zip(file.texts, file.labels, file.first_texts, strict=True)]
     return [Text(*row) for row in zip(file.texts, file.labels, strict=True)]
+
+
+def shuffled(texts: Sequence[Text], seed: int) -> list[Text]:
+    """Each distinct text once, in an order that follows from the seed and not from the order given.
+
+    A repeated text takes its commonest label, and is left out if two tie.
+    """
+    copies = defaultdict(list)
+    for text in texts:
+        parts = [" ".join(text.text.lower().split())]
+        if text.first is not None:
+            parts.insert(0, " ".join(text.first.lower().split()))
+        copies[digest(seed, *parts)].append(text)
+    distinct = []
+    for key in sorted(copies):
+        label, *tied = multimode(text.label for text in copies[key])
+        if not tied:
+            spelling = min(copies[key])
+            distinct.append(type(spelling)(spelling.text, label, *spelling[2:]))
+    return distinct
 
 
 @dataclass(frozen=True)

@@ -17,8 +17,12 @@ from ..support import paths
 from ..support.keys import fingerprint
 from ..support.validation import check_count, check_name
 from . import origins, table
+from .reading import SPLIT_ORDER, Reading, cut, in_python, name_of, read, splits_of
 from .sources import SOURCES, DataError, Text, local_files, read_file, read_hub
 from .table import SPLITS
+from .userdata import is_table
+from .userdata.labels import Matcher
+from .userdata.vocabulary import is_number
 
 _Splits = dict[str, tuple[Sequence[Text], str]]
 
@@ -69,9 +73,26 @@ class Data:
             max_words: Longer texts are cut.
             reading: ``text_column``, ``label_column``, ``label_map`` and the rest, as for `audit`.
         """
-        from .from_file import FileData
+        if is_table(source):
+            raise TypeError("from_file takes a path or a hub name: give a DataFrame or a Dataset to Data.from_table")
+        return FileData.of(Reading.of_file(source, _listed(classes), reading), max_words)
 
-        return replace(FileData.of(source, classes, reading), max_words=max_words)
+    @staticmethod
+    def from_table(
+        table: Any, classes: Sequence[str] | None = None, *, max_words: int | None = None, **reading: Any
+    ) -> Data:
+        """The same as `from_file`, for a pandas DataFrame or a ``datasets.Dataset``.
+
+        The rows are copied, and their content names their records. A file with the same rows shares those records.
+
+        >>> import pandas as pd
+        >>> frame = pd.DataFrame({"text": ["Win a prize now", "See you at six"], "label": ["spam", "ham"]})
+        >>> Data.from_table(frame).classes
+        ('ham', 'spam')
+        """
+        if not is_table(table):
+            raise TypeError(f"from_table takes a pandas DataFrame or a datasets.Dataset, not {type(table).__name__}")
+        return FileData.of(Reading.of_table(table, _listed(classes), reading), max_words)
 
     @property
     def title(self) -> str:
@@ -115,6 +136,104 @@ class Data:
             return _open(path, path.stat().st_ctime_ns)[self.split]
         files = files or origins.fetch(self.name)
         return _load(self.name, self.max_words, files, tuple(map(fingerprint, files)))[self.split]
+
+
+@dataclass(frozen=True)
+class FileData(Data):
+    """A user's file or table. Its name is a hash of its rows, so records hold no path."""
+
+    reading: Reading = field(kw_only=True, repr=False, compare=False, metadata={"keyed": False})
+
+    def __post_init__(self) -> None:
+        check_name("split", self.split, ("all", *SPLIT_ORDER))
+        check_count("skip", self.skip, least=0)
+        if self.max_words is not None:
+            check_count("max_words", self.max_words)
+
+    @classmethod
+    def of(cls, reading: Reading, max_words: int | None) -> FileData:
+        return cls(name_of(reading), "all", max_words, reading=reading)
+
+    @property
+    def title(self) -> str:
+        return Path(self.reading.source).name
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return tuple(read(self.reading).classes)
+
+    @property
+    def notes(self) -> list[str]:
+        """Each choice that was made in reading it, and what was left out."""
+        file = read(self.reading)
+        distinct, _ = splits_of(self.reading, self.max_words)["all"]
+        counts = {
+            "Rows left out because their text or label is empty": file.empty_texts + file.empty_labels,
+            "Rows left out because they repeat another's text": len(file.texts) - len(distinct),
+            f"Texts cut to {self.max_words} words": sum(cut(text, self.max_words) != text for text in file.texts),
+        }
+        notes = list(map(in_python, file.notes))
+        for what, count in counts.items():
+            if count:
+                notes.append(f"{what}: {count:,}.")
+        return notes
+
+    @property
+    def is_local(self) -> bool:
+        return True
+
+    @property
+    def has_pairs(self) -> bool:
+        return bool(read(self.reading).first_texts)
+
+    def part(self, split: str) -> Data:
+        if split == "train" and self.has_pairs:
+            raise DataError(f"{self.title} holds pairs, and victims are trained on single texts: use a trained model")
+        return super().part(split)
+
+    def read_by(self, classes: Sequence[str], trained_on: Data | None = None) -> FileData:
+        """The labels as a model's classes. A model that was trained on these rows is given their test split alone."""
+        reading = self.reading
+        if tuple(classes) != self.classes:
+            reading = reading.with_classes(classes)
+        name, split = name_of(reading), self.split
+        seen = isinstance(trained_on, FileData) and (trained_on.name == name or trained_on.reading.has_rows_of(reading))
+        if seen and split == "all":
+            split = "test"
+        return replace(self, name=name, reading=reading, split=split)
+
+    def check_agrees(self, corpus: Data) -> None:
+        """A model that was trained on this file answers by place, so a corpus must have the same class in each."""
+        matcher = Matcher(corpus.classes, {})
+        agree = all(is_number(name) or matcher.named(name) == place for place, name in enumerate(self.classes))
+        if not agree or len(self.classes) != len(corpus.classes):
+            raise DataError(
+                f"{self.title} has the classes {', '.join(self.classes)}, and {corpus.title} needs "
+                f"{', '.join(corpus.classes)}: give those to Data.from_file as classes, with a label_map"
+            )
+
+    def _loaded(self) -> tuple[Sequence[Text], str]:
+        return splits_of(self.reading, self.max_words)[self.split]
+
+
+def as_data(data: Any) -> Data:
+    """A `Data` as it is, or else a table or a file, read with no options."""
+    if isinstance(data, Data):
+        return data
+    if is_table(data):
+        return Data.from_table(data)
+    if isinstance(data, str | Path):
+        return Data.from_file(data)
+    raise TypeError(f"data must be a Data, a DataFrame, a datasets.Dataset or a path, not {type(data).__name__}")
+
+
+def _listed(classes: Sequence[str] | None) -> list[str]:
+    """Class names as plain strings. They often come from a column, as a NumPy array."""
+    if classes is None:
+        return []
+    if isinstance(classes, str):
+        raise TypeError(f"classes must be a list of names, not the string {classes!r}: name a column with text_column")
+    return list(map(str, classes))
 
 
 @lru_cache(maxsize=4)

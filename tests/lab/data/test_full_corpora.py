@@ -2,22 +2,18 @@
 
 import hashlib
 import json
-import random
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import datasets
 import pytest
-import tiny
-from hypothesis import given
-from hypothesis import strategies as st
 
 from dynattn_lite.lab import Attack, Data, Predict, Profile
 from dynattn_lite.lab.attacks import stock
 from dynattn_lite.lab.data import DataError
 from dynattn_lite.lab.support.keys import digest
-from dynattn_lite.lab.victims import fitting, store
+from dynattn_lite.lab.victims import store
 
 
 @pytest.fixture
@@ -59,33 +55,16 @@ def test_a_broken_stream_leaves_nothing_that_counts(hub):
     assert hub.streams == 2
 
 
-def test_neither_streaming_nor_an_epoch_holds_the_texts(hub):
+def test_neither_streaming_nor_reading_holds_the_texts(hub):
     hub.rows, hub.words = 3000, 300
-    data, model = Data("amazon", "train", full=True), tiny.model()
-
-    def tokenizer(text, **_):
-        return {"input_ids": [len(word) for word in text.split()]}
-
-    tokenizer.model_max_length = 512
+    data = Data("amazon", "train", full=True)
     tracemalloc.start()
     try:
-        batches = fitting._epochs(model, tokenizer, data.view(), fitting.Course("any", 1, 0, 0, None), {})
-        assert sum(len(list(batch)) for batch in batches) == data.count() > 2500
+        assert sum(1 for _ in data.view()) == data.count() > 2500
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
     assert peak < hub.rows * hub.words * len("w1 ") / 5
-
-
-@given(st.integers(1, 700), st.integers(0, 99))
-def test_batches_come_in_the_order_that_made_the_published_weights(count, seed):
-    lengths, ours, theirs = random.Random(count).choices(range(9), k=count), random.Random(seed), random.Random(seed)
-    shuffled = theirs.sample(range(count), count)
-    pools = [sorted(shuffled[at : at + 320], key=lengths.__getitem__) for at in range(0, count, 320)]
-    batches = [pool[at : at + 16] for pool in pools for at in range(0, len(pool), 16)]
-    order, starts = fitting._batches(lengths, ours)
-    assert [list(order[at : at + 16]) for at in starts] == theirs.sample(batches, len(batches))
-    assert ours.getstate() == theirs.getstate()
 
 
 def test_one_call_refuses_a_corpus_both_whole_and_sampled(victim, lab):

@@ -6,18 +6,20 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from ..sources import DataError
 from . import table as limits
 from .columns import Columns, Wanted
 from .delimited import check_rows, check_widths, rejoin_spills
 from .files import read_file
+from .frames import is_table, read_dataset, read_frame, read_hub, read_splits
 from .header import take_header
-from .hub import read_hub
 from .labels import SKIP, Matcher, own_classes
 from .table import Table, Unreadable, listing, show
 from .vocabulary import key
 
+Source = str | Path | Any  # or a DataFrame or a data set, whose libraries are slow to import
 _HUB_NAME = re.compile(r"(\w[\w.-]*)/\w[\w.-]*", re.ASCII)
 _SUFFIX = re.compile(r"\.([a-z]{2,7}|bz2|7z)$", re.IGNORECASE)
 
@@ -42,7 +44,7 @@ class LabelledTexts:
 
 
 def read_labelled(
-    source: str | Path,
+    source: Source,
     classes: Sequence[str] | None = None,
     *,
     text_column: Wanted = None,
@@ -52,6 +54,8 @@ def read_labelled(
     header: bool | None = None,
     part: str | None = None,
     encoding: str | None = None,
+    delimiter: str | None = None,
+    quote: str | None = None,
 ) -> LabelledTexts:
     """Reads a file or a hub data set, and matches its labels to `classes`, the model's label names by index.
 
@@ -86,10 +90,37 @@ def read_labelled(
         return _collect(columns, texts, paired, label)
     except (DataError, OSError) as error:
         cause = getattr(error, "strerror", None) or error
-        raise DataError(" ".join(f"{source}: {cause}".splitlines())) from error
+        raise DataError(
+            " ".join(f"{source if isinstance(source, str | Path) else title_of(source)}: {cause}".splitlines())
+        ) from error
 
 
-def _table(source: str | Path, part: str | None, encoding: str | None, notes: list[str]) -> Table:
+def title_of(source: Source) -> str:
+    """What a report calls the source."""
+    if not isinstance(source, str | os.PathLike):
+        return "the table"
+    if Path(os.path.expanduser(source)).exists():  # noqa: PTH111
+        return Path(source).name
+    return str(source)
+
+
+def copy_table(source: Any, part: str | None) -> Table:
+    if isinstance(source, Mapping):
+        notes: list[str] = []
+        table = read_splits(source, part, notes)
+        table.notes = notes
+        return table
+    if part is not None:
+        raise DataError("it has no sheets or splits; leave out --part")
+    return read_dataset(source) if hasattr(source, "with_format") else read_frame(source)
+
+
+def _table(source: Source, part: str | None, encoding: str | None, notes: list[str]) -> Table:
+    if is_table(source):
+        source = copy_table(source, part)
+    if isinstance(source, Table):
+        notes += source.notes
+        return source
     path = Path(os.path.expanduser(source))  # noqa: PTH111 (Path.expanduser raises on an unknown user)
     if path.is_dir():
         raise DataError("it is a folder; name a file in it")

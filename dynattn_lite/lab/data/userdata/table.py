@@ -32,6 +32,8 @@ class Table:
     unit: str = "row"  # what a place counts
     names: list[str] | None = None  # None while the header, if there is one, is among the rows
     delimiter: str = ""
+    names_before_numbers: bool = False  # a DataFrame's columns may be called 0, 1, 2
+    notes: list[str] = field(default_factory=list)
     written: Callable[[], Iterable[tuple[int, list[str]]]] = tuple  # a delimited file's rows, spaces and all
     class_names: dict[str, list[str]] = field(default_factory=dict)  # what a column's numbers stand for
 
@@ -80,6 +82,8 @@ def cell(value: object) -> str:
         if not value.isascii():  # tokenizers refuse half an emoji, and joined files hold several byte-order marks
             value = _HALF_CHARACTER.sub("\ufffd", value).strip("\ufeff")
         return value.replace("\0", "").strip()
+    if hasattr(value, "tolist"):  # NumPy's arrays and numbers
+        return cell(value.tolist())
     if value is None or value != value:
         return ""
     if isinstance(value, bytes):
