@@ -120,7 +120,7 @@ def defend(model: nn.Module, *defences: Defence, tokenizer: Any = None, seed: in
         last.keeps_factors = generator and len(backbones) == 1 and last.backbone.causal
         heads = head_dropouts(last, backbones) if "at_dropout" in last.hooks else []
         used = [plan for plan in plans.values() if plan.hooks]
-        return Handle(used, [*heads, *saving.savers(used[0], backbones, defences)])
+        return Handle(used, [*heads, *saving.savers(model, [b.module for b in backbones], defences, tokenizer)])
 
 
 def is_defended(model: nn.Module) -> bool:
@@ -148,7 +148,7 @@ def load(folder: str | Path, *kinds: type[Defence], seed: int | None = None, **o
     >>> model, tokenizer = load("defended", seed=0)
     """
     defences = saving.stored_defences(folder, *kinds)
-    model, tokenizer = saving.load_undefended(folder, options)
+    model, tokenizer = saving.load_undefended(folder, **options)
     if defences:
         defend(model, *defences, tokenizer=tokenizer, seed=seed)
     else:

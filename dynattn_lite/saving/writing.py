@@ -1,0 +1,117 @@
+"""What stands in for ``save_pretrained`` on a defended or a hardened model."""
+
+import copy
+import warnings
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+from transformers import PreTrainedModel
+
+from ..defences import Defence
+from ..engine.backbones import has_defence
+from ..engine.switching import Wrapper
+from .adapters import adapter_subfolder, check_adapter_is_whole, is_peft_model
+from .files import checksum, draft_of
+from .guard import guard_adapters, guard_model
+from .manifest import Manifest, entry_of
+
+
+def savers(model: nn.Module, stacks: Sequence[nn.Module], defences: Sequence[Defence], tokenizer: Any) -> list[Wrapper]:
+    """A wrapper that saves the defences too, for the model and for each model within it that holds all its stacks."""
+    wrappers = []
+    for module in model.modules():
+        if hasattr(type(module), "save_pretrained") and set(stacks).issubset(module.modules()):
+            wrappers.append(Wrapper(module, partial(_save, module, defences, tokenizer), "save_pretrained"))
+    return wrappers
+
+
+def mark_hardened(model: Any, tokenizer: Any) -> None:
+    """From now on the model saves its tokenizer too, in a folder that `load` opens. Its weights are its defence."""
+    earlier = vars(model).get("save_pretrained")
+    if isinstance(earlier, _HardenedSaver):
+        earlier.remove()
+    _HardenedSaver(model, partial(_save_hardened, model, tokenizer), "save_pretrained").install()
+
+
+class _HardenedSaver(Wrapper):
+    """Pickles as the stock method, so that a model stored with ``torch.save`` opens without this package."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return partial, (type(self.module).save_pretrained, self.module)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "_HardenedSaver":
+        """A copy stays hardened. Without this method, ``deepcopy`` would follow `__reduce__`."""
+        clone = memo[id(self)] = object.__new__(_HardenedSaver)
+        vars(clone).update(copy.deepcopy(vars(self), memo))
+        return clone
+
+
+def _save_hardened(model: Any, tokenizer: Any, save: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
+    if any(map(has_defence, model.modules())):  # the defence's own saver has called this one
+        return save(*args, **options)
+    return _save(model, (), tokenizer, save, *args, **options)
+
+
+def _save(
+    model: Any,
+    defences: Sequence[Defence],
+    tokenizer: Any,
+    save: Callable[..., Any],
+    /,
+    save_directory: str | Path,
+    *args: Any,
+    **options: Any,
+) -> Any:
+    """Run the stock `save`, and add the tokenizer and the manifest. With no defences, the model is a hardened one."""
+    if not options.get("is_main_process", True):
+        return save(save_directory, *args, **options)
+    if options.get("push_to_hub"):
+        raise ValueError("push_to_hub=True would upload only part of the folder: call model.push_to_hub")
+    manifest = _describe(model, defences, tokenizer)
+    check_adapter_is_whole(model)
+
+    with draft_of(Path(save_directory)) as draft:
+        result = save(str(draft), *args, **options)
+        if tokenizer is not None:
+            tokenizer.save_pretrained(draft)
+        if not defences:
+            manifest.hardened = True
+            manifest.checksums = _checksums(draft)
+        elif manifest.adapter is not None:
+            guard_adapters(draft)
+            manifest.guarded = True
+        elif isinstance(model, PreTrainedModel):
+            guard_model(draft)
+            manifest.guarded = True
+        else:
+            warnings.warn(
+                f"{type(model).__name__} is no model of transformers, so nothing stops it from loading undefended: "
+                "after loading it, call defend(model, *stored_defences(folder), tokenizer=tokenizer)",
+                stacklevel=3,
+            )
+        manifest.write(draft)
+    return result
+
+
+def _describe(model: Any, defences: Sequence[Defence], tokenizer: Any) -> Manifest:
+    base = model.get_base_model() if is_peft_model(model) else model
+    # A user's own class has no configuration, so the outermost model of transformers within it gives one.
+    stock = next(module for module in base.modules() if isinstance(module, PreTrainedModel))
+    return Manifest(
+        defences=[entry_of(defence) for defence in defences],
+        model=type(base).__name__,
+        attention=stock.config._attn_implementation,
+        tokenizer=tokenizer is not None,
+        adapter=adapter_subfolder(model),
+        labels=stock.config.id2label,
+        problem=getattr(stock.config, "problem_type", None),
+        padding=getattr(stock.config, "pad_token_id", None),
+        vocabulary=len(stock.get_input_embeddings().weight),
+    )
+
+
+def _checksums(folder: Path) -> dict[str, str]:
+    return {file.relative_to(folder).as_posix(): checksum(file) for file in sorted(folder.rglob("*.safetensors"))}
