@@ -18,20 +18,18 @@ def publish(selected: Sequence[Path], out: Path) -> None:
     Both are listed in each executed chapter itself, so nothing else that was run in the folder comes along.
     Publishing every chapter at once also drops the records that none of them reads.
     """
-    results = paths.bundled("data", "results")
     if not paths.bundled("pyproject.toml").exists():
         raise ValueError("publishing needs a checkout of the repository, not an installed copy")
+    results = paths.bundled("data", "results")
     finished = {source: _finished(source, out) for source in selected}
-    read = sorted(file for each in finished.values() for file in each.metadata.dynattn.records.items())
-    whole = set(selected) == set(notebook.chapters())
-    old = {victim: packs.read(results, victim) for victim in packs.victims(results)}
-    new = {victim: {} if whole else dict(files) for victim, files in old.items()}
-    for name, n in dict(read).items():
-        victim = name.partition("/")[0]
-        published = records.parse(old.get(victim, {}).get(name, b""), name)
-        new.setdefault(victim, {})[name] = records.encode(_merged(published, out / "records" / name, n))
-    for victim, files in new.items():
-        packs.write(results, victim, files)
+
+    texts_read: dict[str, int] = {}
+    for executed in finished.values():
+        for file, n in executed.metadata.dynattn.records.items():
+            texts_read[file] = max(n, texts_read.get(file, 0))
+    is_whole_book = set(selected) == set(notebook.chapters())
+    _publish_records(texts_read, out / "records", results, drop_unread=is_whole_book)
+
     for source, executed in finished.items():
         run = executed.metadata.pop("dynattn")
         claims = results / "claims" / f"{notebook.topic(source)}.csv"
@@ -45,18 +43,38 @@ def publish(selected: Sequence[Path], out: Path) -> None:
     scorecard.gather(results)
 
 
+def _publish_records(texts_read: dict[str, int], folder: Path, results: Path, *, drop_unread: bool) -> None:
+    """No pack is written until every file is known to be whole."""
+    old, new = {}, {}
+    for victim in packs.victims(results):
+        old[victim] = packs.read(results, victim)
+        new[victim] = {} if drop_unread else dict(old[victim])
+    for file, n in texts_read.items():
+        victim = file.partition("/")[0]
+        published = records.parse(old.get(victim, {}).get(file, b""), file)
+        new.setdefault(victim, {})[file] = records.encode(_merged(published, folder / file, n))
+    for victim, files in new.items():
+        packs.write(results, victim, files)
+
+
 def _merged(published: list[dict[str, Any]], file: Path, n: int) -> list[dict[str, Any]]:
-    """The published lines, and then those of the first n texts that only the run's file has."""
+    """The published lines, and then those of the first n texts that only the run's file has, with their headers."""
     lines = records.read_lines(file) if file.exists() else []
-    if len({line["index"] for line in (*lines, *published) if line.get("index", n) < n}) < n:
+    places = {line.get("index") for line in lines + published}
+    if not places >= set(range(n)):
         raise ValueError(f"{file.name} has lost records since its chapter ran; nothing was published")
     runs = {line["run"] for line in lines if line.get("index", n) < n}
-    return published + [x for x in lines if x["run"] in runs and x.get("index", 0) < n and x not in published]
+    merged = list(published)
+    for line in lines:
+        if line["run"] in runs and line.get("index", 0) < n and line not in published:
+            merged.append(line)
+    return merged
 
 
 def _finished(source: Path, out: Path) -> Any:
     path = out / "notebooks" / source.name
-    if not path.exists() or "claims" not in (executed := notebook.read(path)).metadata.get("dynattn", ()):
+    executed = notebook.read(path) if path.exists() else None
+    if not executed or "claims" not in executed.metadata.get("dynattn", ()):
         raise ValueError(f"{source.stem} has no successful run in {out}; nothing was published")
     if executed.metadata.dynattn.profile != "book" or executed.metadata.dynattn.changed:
         raise ValueError(

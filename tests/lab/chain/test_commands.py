@@ -1,5 +1,9 @@
 """`dynattn run` and `dynattn publish`, on a checkout of two small chapters."""
 
+import json
+import signal
+import subprocess
+import sys
 import tarfile
 from dataclasses import replace
 
@@ -71,11 +75,9 @@ def test_chapters_share_modules_only_in_one_kernel_and_never_variables(checkout,
 
 def test_a_chapter_keeps_its_figures_under_a_headless_backend(checkout, monkeypatch):
     monkeypatch.setenv("MPLBACKEND", "Agg")
-    chapter = nbformat.read(source := checkout / "notebooks/02_other_topic.ipynb", 4)
-    chapter.cells[1].source = "import matplotlib.pyplot as plt\nplt.plot([1, 2])\nplt.show()"
-    nbformat.write(chapter, source)
+    executed = rewrite_second_chapter(checkout, "import matplotlib.pyplot as plt\nplt.plot([1, 2])\nplt.show()")
     assert main(["run", "2"]) == 0
-    (figure,) = nbformat.read(checkout / "runs/book/notebooks" / source.name, 4).cells[-1].outputs
+    (figure,) = nbformat.read(executed, 4).cells[-1].outputs
     assert "image/png" in figure.data
 
 
@@ -97,13 +99,42 @@ def test_a_mistake_fails_before_anything_runs(checkout, capfd, arguments, hint):
     assert committed(checkout) == before
 
 
-def test_a_failed_cell_names_its_chapter_and_cannot_be_published(checkout, capfd):
-    before = committed(checkout)
+def test_a_failed_cell_names_its_chapter_and_leaves_the_finished_one(checkout, capfd):
     assert main(["run", "sums"]) == 0
     assert main(["run", "-p", "beta", "9"]) == 1
     assert "chapter 01_sums failed in cell 3: ZeroDivisionError" in capfd.readouterr().err
-    assert main(["publish", "sums"]) == 1
-    assert committed(checkout) == before
+    assert printed(checkout / "runs/book/notebooks/01_sums.ipynb") == "0.0 book\n"
+
+
+def rewrite_second_chapter(checkout, code):
+    chapter = notebook.read(source := checkout / "notebooks/02_other_topic.ipynb")
+    chapter.cells[1].source = code
+    nbformat.write(chapter, source)
+    return checkout / "runs/book/notebooks" / source.name
+
+
+def test_a_shared_kernel_is_of_this_python_and_can_start_workers(checkout, monkeypatch):
+    other = checkout / "jupyter/kernels/python3/kernel.json"
+    other.parent.mkdir(parents=True)
+    other.write_text(json.dumps({"argv": ["no-such-python"], "display_name": "Another", "language": "python"}))
+    monkeypatch.setenv("JUPYTER_PATH", str(checkout / "jupyter"))
+    code = "import multiprocessing, sys\nwith multiprocessing.get_context('spawn').Pool(1) as pool:\n"
+    executed = rewrite_second_chapter(checkout, code + "    print(pool.apply(abs, [-2]), sys.prefix)")
+    assert main(["run", "--one-kernel"]) == 0
+    assert printed(executed) == f"2 {sys.prefix}\n"
+
+
+def test_ctrl_c_ends_in_one_line(checkout):
+    rewrite_second_chapter(checkout, "import sys, time\nprint('working', file=sys.stderr, flush=True)\ntime.sleep(600)")
+    command = (
+        "import pathlib, sys; from dynattn_lite.lab import cli; from dynattn_lite.lab.support import paths; "
+        "paths.bundled = pathlib.Path.cwd().joinpath; sys.exit(cli.main(['run', '2']))"
+    )
+    with subprocess.Popen([sys.executable, "-c", command], stderr=subprocess.PIPE, text=True) as process:
+        assert any("working" in line for line in process.stderr)
+        process.send_signal(signal.SIGINT)
+        assert process.stderr.read() == "dynattn: stopped. The same command will resume.\n"
+    assert process.returncode == 130
 
 
 def test_publishing(checkout, capfd):
