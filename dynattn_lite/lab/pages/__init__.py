@@ -1,19 +1,21 @@
 """What the chapters share: their set-up, their tables and their figures."""
 
-from . import diagram, threats
+from . import diagram
 from .chapter import Chapter
 from .diagram import overview
 from .display import changes, quote, say, sentences, show, tokens
 from .explorer import Steps, explore
 from .heatmaps import heatmaps
+from .opening import Opening
 from .parameters import names, numbers
 from .plots import COLOURS, bars, curves, panels, tradeoff
 from .tables import table
-from .wording import briefly, in_words, listed, moves, named, percent, points, word
+from .wording import briefly, in_words, with_beta, word
 
 __all__ = [
     "COLOURS",
     "Chapter",
+    "Opening",
     "Steps",
     "bars",
     "briefly",
@@ -23,22 +25,17 @@ __all__ = [
     "explore",
     "heatmaps",
     "in_words",
-    "listed",
-    "moves",
-    "named",
     "names",
     "numbers",
     "overview",
     "panels",
-    "percent",
-    "points",
     "quote",
     "say",
     "sentences",
     "show",
     "table",
-    "threats",
     "tokens",
     "tradeoff",
+    "with_beta",
     "word",
 ]

@@ -4,215 +4,231 @@ from __future__ import annotations
 
 import json
 import os
+import shlex
 import sys
 import warnings
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, SupportsFloat
 
 import pandas as pd
-import transformers
 from matplotlib.figure import Figure
 
 from ..analysis import checks, scorecard
 from ..analysis.results import Measured
-from ..data import DataError
 from ..experiments.base import Experiment
-from ..runner import Lab, estimate
-from ..runner.ledger import Ledger, Origin
-from ..runner.understudy import Understudy
+from ..metrics import Estimate
+from ..runner import Lab
+from ..runner.ledger import Ledger
 from ..studies.profiles import Profile
 from ..support import notebook
+from ..support.validation import check_name
 from ..victims import Victim
-from ..victims.classifiers import is_classifier, labels_of
-from . import parameters, rehearsal
-from .answer import Answer, how_to_rerun
+from ..victims.classifiers import labels_of
+from . import parameters
 from .display import say, sentences
-from .plots import use_style
+from .opening import Opening
+from .prose import check_quote
 from .tables import table
 from .wording import in_full, name_victims, word
 
 _USES = {"validation": "choose settings", "test": "are for testing", "train": "are for training"}
-# What a step that no rehearsal foresaw has found stale, for this kernel's next run of the same chapter and values.
-_found_stale: dict[str, set[Origin]] = defaultdict(set)
+_SMOKE_RUN = "*This is a smoke run. It uses a few sample sentences for every corpus, so its figures mean little.*"
+_RE_RUN = "*This is a re-run, with {}. Only the figures and tables follow it. The prose describes the published run.*"
 
 
 class Chapter:
-    """A chapter's `profile` and `lab`. A notebook gets one from `Chapter.start`."""
+    """A chapter's `profile` and `lab`. A notebook gets one from `Chapter.start`.
+
+    With the published parameters, the lab reads the published records. With any others, it trains each victim on
+    this machine and measures it anew, so that no table mixes two sets of weights.
+
+    Attributes:
+        is_published: Whether this is the run that the prose describes. That takes `dynattn run`, which executes
+            the book's own cells, because a reader who runs a notebook may have edited it.
+    """
 
     def __init__(
         self, name: str, profile: str, out: str = "", jobs: int = 0, scheduler: str = "", fresh: bool = False
     ) -> None:
-        self.name, self.profile = name, Profile.named(profile)
-        self._fresh = fresh or profile == "smoke"
-        self._ledger = Ledger()
-        self._ledger.listeners.append(self._check)
+        self.name = name
+        self.profile = Profile.named(profile)
+        self.is_published = False
+        fresh = fresh or profile == "smoke"
+        self._ledger = Ledger(retrain=fresh or profile != "book")
+        self._ledger.listeners.append(self._after_each_run)
         folder = out or Path("runs", profile)
-        self.lab = Lab(folder, jobs=jobs, scheduler=scheduler, fresh=self._fresh, ledger=self._ledger)
-        self._problems: dict[str, None] = {}
-        self._source: Any = None
-        self._answer: Answer | None = None
+        self.lab = Lab(folder, jobs=jobs, scheduler=scheduler, fresh=fresh, ledger=self._ledger)
+        self._source: Any = None  # the book's notebook of this name, if there is one
+        self._opening: Opening | None = None
+        self._problems: list[str] = []
+        self._victims: set[Victim] = set()
         warnings.filterwarnings("ignore", category=checks.InvalidEvaluationWarning)  # `warn` shows them
-        use_style()
-        transformers.logging.disable_progress_bar()
-        warnings.filterwarnings("ignore", "Support for Transformers <", FutureWarning)  # peft; TextAttack needs 4
-        if profile == "smoke":
-            say("*This is a smoke run. It uses a few sample sentences for every corpus, so its figures mean little.*")
 
     @classmethod
     def start(cls, name: str, variables: dict[str, Any], own_file: str | None = "test", **fixed: Any) -> Chapter:
-        """Check the parameters among a notebook's `variables`, and say what the whole chapter will take.
+        """Check the parameters among a notebook's `variables`, and say whether the chapter reads or measures.
 
         A file named in ``data`` is there to ``test`` on or, with `own_file`, to ``train`` on whatever the model.
         `fixed` are arguments of `Chapter` that this notebook has no parameter for.
         """
-        paths = {notebook.topic(path): path for path in notebook.chapters()}
-        source = notebook.read(paths[name]) if name in paths else None  # a reader's new chapter may lie elsewhere
+        source = notebook.named(name)  # None for a reader's new chapter
         defaults = notebook.defaults(source) if source else {"fresh": False}
-        variables |= (values := parameters.checked(variables, defaults))
+        values = parameters.checked(variables, defaults)
+        variables.update(values)
+
         running = {each: variables[each] for each in ("profile", *notebook.RUNNING) if each in variables}
-        chapter = cls(name, **running | fixed)
-        if cast := rehearsal.cast.get():
-            chapter.lab, chapter.profile = cast
-            return chapter
         changed = {each: values[each] for each in defaults if each not in running and values[each] != defaults[each]}
-        name_victims(chapter.profile, changed)
+        chapter = cls(name, **running | fixed)
         chapter._source = source
-        if changed:
-            say(
-                f"*This is a re-run, with another `{'`, `'.join(changed)}`. Figures, tables and the sentences "
-                "that give their numbers follow it. The other prose describes the published run.*"
-            )
-        for path in parameters.files_among(values) if own_file else ():
-            chapter.profile = chapter.profile.with_file(path, values.get("model"), trains=own_file == "train")
-            sentences(_about(chapter.profile.files[path]))
-        cells = [cell.source for cell in notebook.tagged(source, "rehearsed")] if source else []
-        chapter._prepare(cells, values, defaults)
-        chapter._answer = Answer() if source else None
+        chapter._opening = _opening_among(variables)
+        name_victims(chapter.profile, changed.get("model"))
+
+        if own_file:
+            for path in parameters.files_among(values):
+                chapter.profile = chapter.profile.with_file(path, values.get("model"), trains=own_file == "train")
+                sentences(_about(chapter.profile.files[path]))
+        if values.get("n"):
+            chapter.profile = chapter.profile.sized(values["n"])
+        if "model" in changed and chapter.profile.comes_trained(changed["model"]):
+            sentences([_about_classifier(changed["model"])])
+
+        differences = [f"another `{each}`" for each in changed]
+        if chapter.profile.name != "book":
+            differences.append(f"the `{chapter.profile.name}` profile")
+        if running.get("fresh"):
+            differences.append("`fresh` set")
+        chapter._begin(differences, keeps_records="out" in running)
         return chapter
 
-    def answer(self, in_short: str, figure: Figure | None = None, caption: str = "", ref: str = "") -> None:
-        """Put the finding, and the figure that shows it, at the top of the page."""
-        (self._answer or Answer()).give(in_short, figure, caption, ref)
+    def _begin(self, differences: list[str], keeps_records: bool) -> None:
+        assert self._opening
+        if differences:
+            self._ledger.retrain = True
+            is_smoke = self.profile.name == "smoke"
+            self._opening.notify(_SMOKE_RUN if is_smoke else _RE_RUN.format(" and ".join(differences)))
+            plan = f"This re-run measures its victims anew, under {self.lab.out}. Each long step says how long."
+        else:
+            self.is_published = notebook.RECEIPT in os.environ
+            self._opening.notify("")
+            plan = "This run reads the published records, which takes seconds."
+        if keeps_records:
+            print(plan, file=sys.stderr)
+
+    def answer(self, in_short: str = "", figure: Figure | None = None, caption: str = "", ref: str = "") -> None:
+        """Put the main figure at the top of the page, after the finding `in_short` if a cell computes that too."""
+        opening = self._opening or Opening()
+        opening.answer(in_short, figure, caption, ref)
+
+    def says(self, phrase: str, result: Estimate | SupportsFloat) -> None:
+        """Assert that the prose holds the phrase, and that the phrase's first number is this result, rounded."""
+        prose = [cell.source for cell in self._source.cells if cell.cell_type == "markdown"]
+        check_quote(phrase, result, "\n".join(prose))
 
     def rerun(self, **example: Any) -> None:
-        """Show the command that runs this chapter with an example of other values, and list its parameters."""
-        if self._source:
-            how_to_rerun(self.name, self._source, example)
-
-    def _prepare(self, cells: Sequence[str], values: Mapping[str, Any], defaults: Mapping[str, Any]) -> None:
-        lab, ledger, n, whole = self.lab, self._ledger, values.get("n"), self.profile
-        ledger.stranded = _found_stale[repr((self.name, values))]
-        ledger.passed_over |= ledger.stranded
-        understudy = partial(Understudy, lab.out, fresh=self._fresh, passed_over=ledger.passed_over)
-        # Settings are chosen on as many texts as ever if that takes no work, so that stored records still fit.
-        sizes = [whole.sized(n, choosing_too=False), whole.sized(n)] if n else [whole]
-        try:
-            for self.profile in sizes:
-                if not (plan := rehearsal.rehearse(cells, values, self.profile, understudy)).missing:
-                    break
-        except (DataError, ModuleNotFoundError):
-            raise
-        except Exception as error:  # the chapter itself will meet a bad value, and may run where a few cells do not
-            self.profile = sizes[-1]
-            print(f"No estimate for the whole chapter, because of {type(error).__name__}: {error}", file=sys.stderr)
-            return
-        if values.get("model"):
-            _say_what_becomes_of(values["model"], plan.ledger.asked, is_usual=values["model"] == defaults["model"])
-        if plan.missing:
-            print(_forecast(plan, lab), file=sys.stderr)
-        ledger.passed_over = plan.ledger.passed_over
-        lab.foreseen.update(each.victim for each, _ in plan.missing.values())
-
-    def _check(self, experiments: Mapping[Any, Experiment], records: Mapping[Any, pd.DataFrame]) -> None:
-        names = {each.victim.name: in_full(each.victim) for each in experiments.values()}
-        for problem in checks.problems(experiments, records):
-            self._problems[" ".join(names.get(each) or each for each in problem.split(" "))] = None
-        _note(records=self._ledger.read)
+        """Show the command that runs this chapter with an example of other values."""
+        command = ["dynattn", "run", self.name]
+        for name, value in example.items():
+            if self._source:
+                check_name("parameter", name, notebook.defaults(self._source))
+            command += ["-p", name, str(value)]
+        say(f"```bash\n{shlex.join(command)}\n```")
 
     def describe(self, source: Measured | Victim, records: pd.DataFrame | None = None) -> str:
         """Which model answered, and on what: for an estimate of `compare`, or for a victim and its records."""
-        victim, records = (
-            (source.experiment.victim, source.records) if isinstance(source, Measured) else (source, records)
-        )
+        if isinstance(source, Measured):
+            victim, records = source.experiment.victim, source.records
+        else:
+            victim = source
         assert records is not None
-        made_by, devices = records.attrs["made_by"], ", ".join(records.attrs["devices"])
-        return f"{word(Path(victim.model).name)} in {made_by['precision']} on {devices}"
+        precision = records.attrs["made_by"]["precision"]
+        devices = ", ".join(records.attrs["devices"])
+        return f"{word(Path(victim.model).name)} in {precision} on {devices}"
 
     def score(self, claims: Sequence[scorecard.Claim], summary: pd.DataFrame | None = None) -> None:
         """Show the chapter's claims, folded, after any `summary` of them, and keep them for the scorecard."""
-        if self.profile.files:  # the paper claims nothing about these texts
-            claims = [each._replace(papers_setting=False) for each in claims]
-        claims = [each._replace(subject=", ".join(map(word, each.subject.split(", ")))) for each in claims]
-        _note(claims=scorecard.save(claims, self.lab.out / "claims" / f"{self.name}.csv"))
+        claims = [self._as_shown(claim) for claim in claims]
+        _add_to_receipt(claims=scorecard.save(claims, self.lab.out / "claims" / f"{self.name}.csv"))
         if summary is not None and not summary.empty:
             table(summary, "Our verdicts on the paper's claims.", folded_under="The verdicts at a glance")
         if claims:
-            rows = [(c.ref, c.claim, c.verdict, _theirs(c), c.ours, c.reason) for c in claims]
-            full = pd.DataFrame(rows, columns=["ref", "claim", "verdict", "the paper's", "ours", "why"])
-            full = full.set_index(["ref", "claim"]).loc[:, lambda frame: frame.ne("").any()]
+            title = f"The paper's {_counted(len(claims), 'claim')}, one by one"
             caption = "Each claim, with the paper's value and ours."
-            table(full, caption, ref="claims", folded_under=f"The paper's {_counted(len(claims), 'claim')}, one by one")
+            table(_claims_frame(claims), caption, ref="claims", folded_under=title)
         self.warn()
 
     def warn(self) -> None:
         """Show every sign so far that an evaluation was invalid."""
-        if problems := list(self._problems):
-            sentences(problems, folded_under=f"Read with care: {_counted(len(problems), 'warning')} from our checks")
+        if self._problems:
+            title = f"Read with care: {_counted(len(self._problems), 'warning')} from our checks"
+            sentences(self._problems, folded_under=title)
+
+    def _as_shown(self, claim: scorecard.Claim) -> scorecard.Claim:
+        if self.profile.files:  # the paper claims nothing about these texts
+            claim = claim._replace(papers_setting=False)
+        return claim._replace(subject=", ".join(map(word, claim.subject.split(", "))))
+
+    def _after_each_run(self, experiments: Mapping[Any, Experiment], records: Mapping[Any, pd.DataFrame]) -> None:
+        victims = {experiment.victim for experiment in experiments.values()}
+        names = {victim.name: in_full(victim) for victim in victims}
+        for problem in checks.problems(experiments, records):
+            readable = " ".join(names.get(each, each) for each in problem.split(" "))
+            if readable not in self._problems:
+                self._problems.append(readable)
+
+        for victim in victims - self._victims:
+            if victim.data and self.profile.comes_trained(victim.model):
+                sentences([f"This experiment needs training, so a copy of {Path(victim.model).name} was trained."])
+        self._victims |= victims
+        _add_to_receipt(records=self._ledger.read)
 
 
-def _forecast(plan: Understudy, lab: Lab) -> str:
-    seconds = estimate.seconds(plan.missing.values(), plan.untrained, lab.jobs)
-    trained = sum(victim.data is not None for victim in plan.untrained)
-    steps = f"train {_counted(trained, 'victim')} and " if trained else ""
-    stale = sorted({name.split()[1].rsplit("-", 1)[0] for name, _ in plan.ledger.passed_over})
-    anew = (
-        f" Stored records of {', '.join(stale)} count only if this machine has the very same weights and texts."
-        " Otherwise they are measured anew, the choice of settings included."
-    )
-    return (
-        f"This chapter must {steps}measure {_counted(len(plan.missing), 'experiment')}, which takes very roughly "
-        f"{estimate.duration(seconds)} on this machine. It resumes if it is stopped." + (anew if stale else "")
-    )
+def _opening_among(variables: Mapping[str, Any]) -> Opening:
+    """The opening that an earlier cell has made, or else a new one here."""
+    for value in variables.values():
+        if isinstance(value, Opening):
+            return value
+    return Opening()
 
 
 def _about(file: Any) -> list[str]:
     sizes = ", ".join(f"{file.part(split).count():,} {use}" for split, use in _USES.items())
-    split = "None trains the model, so those are tested too." if file.split == "all" else ""
-    return [f"Of the texts in {file.title}, {sizes}. {split}".strip(), *file.notes]
+    sentence = f"Of the texts in {file.title}, {sizes}."
+    if file.split == "all":
+        sentence += " None trains the model, so those are tested too."
+    return [sentence, *file.notes]
+
+
+def _about_classifier(model: str) -> str:
+    return (
+        f"{Path(model).name} is a trained classifier, so it is evaluated as it is, unless an experiment needs "
+        f"training. Its labels {', '.join(labels_of(model))} are read as the corpus's, in that order."
+    )
 
 
 def _counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
+    return f"1 {noun}" if number == 1 else f"{number} {noun}s"
 
 
-def _say_what_becomes_of(model: str, asked: Sequence[Experiment], is_usual: bool) -> None:
-    its = [each for each in asked if each.victim.model == model]
-    trains = any(each.victim.data for each in its)
-    if not its or (is_usual and not trains) or not is_classifier(model):
-        return
-    corpora = {each.data.name: each.data for each in its if each.victim.data is None and each.data.classes}
-    said = [
-        f"On {name}, {Path(model).name} is evaluated as it is, with its labels {', '.join(labels_of(model))} "
-        f"read as {', '.join(data.classes)}."
-        for name, data in corpora.items()
-    ]
-    if trains:
-        said.append(f"This chapter's experiment needs training, so it trains copies of {Path(model).name} further.")
-    print(*said, sep="\n", file=sys.stderr)
-    sentences(said)
+def _add_to_receipt(**facts: Any) -> None:
+    """`dynattn run` asks for a receipt of the claims and the records, which `dynattn publish` then copies."""
+    if notebook.RECEIPT in os.environ:
+        receipt = Path(os.environ[notebook.RECEIPT])
+        receipt.write_text(json.dumps(json.loads(receipt.read_text()) | facts))
 
 
-def _note(**facts: Any) -> None:
-    """Add to the receipt, if `dynattn run` has asked for one."""
-    if receipt := os.environ.get(notebook.RECEIPT):
-        Path(receipt).write_text(json.dumps(json.loads(Path(receipt).read_text()) | facts))
+def _claims_frame(claims: Sequence[scorecard.Claim]) -> pd.DataFrame:
+    rows = [(each.ref, each.claim, each.verdict, _papers_value(each), each.ours, each.reason) for each in claims]
+    frame = pd.DataFrame(rows, columns=["ref", "claim", "verdict", "the paper's", "ours", "why"])
+    if not frame["why"].any():
+        frame = frame.drop(columns="why")
+    return frame.set_index(["ref", "claim"])
 
 
-def _theirs(claim: scorecard.Claim) -> str:
-    if side := {scorecard.RISES: "above", scorecard.FALLS: "below"}.get(claim.paper):
-        return f"{side} {replace(claim.ours, value=claim.null, n=1).short if claim.null else 0}"
-    return replace(claim.ours, value=claim.paper, n=1).short
+def _papers_value(claim: scorecard.Claim) -> str:
+    sides = {scorecard.RISES: "above", scorecard.FALLS: "below"}
+    if claim.paper not in sides:
+        return replace(claim.ours, value=claim.paper, n=1).short
+    no_effect = replace(claim.ours, value=claim.null, n=1).short if claim.null else 0
+    return f"{sides[claim.paper]} {no_effect}"

@@ -18,7 +18,10 @@ _PIXELS_PER_INCH = 115
 
 
 class Markup(str):
-    """HTML that has been escaped already."""
+    """HTML that has been escaped already. A notebook shows it as such."""
+
+    def _repr_html_(self) -> str:
+        return f'<p class="{NO_MATHS}">{self}</p>'
 
 
 class Html(HTML):
@@ -26,8 +29,21 @@ class Html(HTML):
         return "(HTML)"
 
 
+class Place:
+    """An empty output, which a later cell can fill."""
+
+    def __init__(self) -> None:
+        self._handle = display(Html(""), display_id=True)
+
+    def fill(self, content: Markdown | Html) -> None:
+        if self._handle:
+            self._handle.update(content)
+        else:  # outside a notebook there is nothing to go back to
+            display(content)
+
+
 def say(sentence: str) -> None:
-    """Show prose that was built from results. It is Markdown, so put no corpus text in it."""
+    """Show a sentence. It is Markdown, so put no corpus text in it."""
     display(Markdown(sentence))
 
 

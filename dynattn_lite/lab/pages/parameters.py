@@ -6,39 +6,52 @@ from pathlib import Path
 from typing import Any
 
 from ..data.sources import SOURCES
-from ..support.validation import check_name
+from ..support.validation import check_count, check_name
 
 _TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _INJECTED = "# Parameters\n"  # how papermill's cell begins
+_ASSIGNED = re.compile(r"^(\S+) = ", re.MULTILINE)
 
 
 def checked(variables: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
     """Each parameter's value among a notebook's variables."""
     _check_names(variables.get("In", ()), defaults)
-    values = {name: variables.get(name, default) for name, default in defaults.items()}
-    return values | {name: _truth(name, values[name]) for name, each in defaults.items() if isinstance(each, bool)}
+    values = {}
+    for name, default in defaults.items():
+        values[name] = variables.get(name, default)
+        if isinstance(default, bool):
+            values[name] = _truth(name, values[name])
+    if "seed" in values:
+        check_count("seed", values["seed"], least=0)
+    return values
 
 
 def _check_names(cells_run: Sequence[str], defaults: Mapping[str, Any]) -> None:
-    """Papermill only warns of a name that no earlier cell has set."""
-    known = list(defaults)
-    for source in cells_run:
-        for name in re.findall(r"^(\S+) = ", source, re.MULTILINE):
-            if source.startswith(_INJECTED) and not name.startswith("PAPERMILL_"):
-                check_name("parameter", name, dict.fromkeys(known))
-            known.append(name)
+    """Papermill only warns of a name that is not in the cell of parameters, which it puts its own cell after."""
+    for place, source in enumerate(cells_run):
+        if not source.startswith(_INJECTED):
+            continue
+        known = dict.fromkeys([*defaults, *_ASSIGNED.findall(cells_run[place - 1])])
+        for name in _ASSIGNED.findall(source):
+            if not name.startswith("PAPERMILL_"):
+                check_name("parameter", name, known)
 
 
 def _truth(name: str, value: Any) -> bool:
     """Papermill passes ``false`` as a text, which Python would take for true."""
-    if (truth := _TRUTHS.get(str(value).lower())) is None:
+    spelling = str(value).lower()
+    if spelling not in _TRUTHS:
         raise ValueError(f"{name} must be true or false, not {value!r}")
-    return truth
+    return _TRUTHS[spelling]
 
 
 def files_among(values: Mapping[str, Any]) -> list[str]:
     """The paths in the parameters that name corpora."""
-    return [name for key in ("data", "trained_on") if values.get(key) for name in names(values[key]) if _is_path(name)]
+    corpora = []
+    for parameter in ("data", "trained_on"):
+        if values.get(parameter):
+            corpora += names(values[parameter])
+    return list(filter(_is_path, corpora))
 
 
 def _is_path(name: str) -> bool:
@@ -48,8 +61,11 @@ def _is_path(name: str) -> bool:
 def names(value: str | Iterable[str]) -> list[str]:
     """A list parameter, which the command line gives as words with commas between. A path stays as it is."""
     if isinstance(value, str):
-        value = [value] if Path(value).expanduser().is_file() else value.split(",")
-    found = [name if _is_path(name) else name.lower() for name in map(str.strip, value) if name]
+        is_one_file = Path(value).expanduser().is_file()  # its name may hold a comma
+        value = [value] if is_one_file else value.split(",")
+    found = []
+    for name in filter(None, map(str.strip, value)):
+        found.append(name if _is_path(name) else name.lower())
     if not found:
         raise ValueError("a list parameter needs at least one name")
     return found
@@ -57,11 +73,18 @@ def names(value: str | Iterable[str]) -> list[str]:
 
 def numbers(value: str | float | Iterable[float], default: Sequence[float] = ()) -> list[float]:
     """A list of numbers, given as one number, as a list, or with commas between. Empty, it is the default."""
-    given = value.split(",") if isinstance(value, str) else value if isinstance(value, Iterable) else [value]
+    given: Iterable[Any]
+    if isinstance(value, str):
+        given = filter(str.strip, value.split(","))
+    elif isinstance(value, Iterable):
+        given = value
+    else:
+        given = [value]
+    problem = f"a list of numbers needs at least one, with commas between them, not {value!r}"
     try:
-        found = [float(each) for each in given if str(each).strip()] or list(map(float, default))
+        found = list(map(float, list(given) or default))
     except (TypeError, ValueError):
-        found = []
+        raise ValueError(problem) from None
     if not found:
-        raise ValueError(f"a list of numbers needs at least one, with commas between them, not {value!r}")
+        raise ValueError(problem)
     return list(dict.fromkeys(found))

@@ -27,11 +27,19 @@ COLOURS = {
     "fusion": "#009E73",
     "ProTransformer": "#CC79A7",
     "known words": "#D55E00",
-    "proofreader": "#882255",
+    "adversarial training": "#882255",
     "random tokens": "#44AA99",
     "latent noise": "#F0E442",
 }
-_SAME = {"undefended": "none", "the paper's setting": "dynamic attention", "calibrated": "tuned", "defended": "default"}
+_SAME = {
+    "no defence": "none",
+    "undefended": "none",
+    "dynamic attention, tuned": "tuned",
+    "calibrated": "tuned",
+    "dynamic attention, β = 0.6": "default",
+    "defended": "default",
+    "hardened": "adversarial training",
+}
 _NEUTRAL = ["#7A6250", "#B59F87", "#E3D5C0", "#3A302A"]  # for whatever has no hue of its own
 _MARKERS = "osD^vPX<>"
 _PAPERS: dict[str, Any] = {"marker": "D", "ls": "", "color": "black", "mfc": "white", "ms": 5}
@@ -136,7 +144,10 @@ def tradeoff(accuracy: pd.Series, other: pd.Series, *, label: str, ax: Any, lege
 
 
 def _hue(name: Any) -> str | None:
-    return COLOURS.get(_SAME.get(name, name))
+    key = _SAME.get(name, name)
+    if str(key).startswith("dynamic attention, β"):
+        key = "dynamic attention"
+    return COLOURS.get(key)
 
 
 def _colours(names: pd.Index) -> Mapping[Any, str]:

@@ -1,5 +1,6 @@
 """A frame of estimates as a table, in a reader's words."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from html import escape
 from typing import Any
@@ -20,24 +21,26 @@ def table(
 
     With several levels of rows, the first makes headings. `ref` names the paper's table that this one answers to.
     """
-    theirs = None if paper is None else paper.reindex_like(frame)
-    names = "".join(f'<th scope="col" {_LEFT}>{_label(name, "<br>")}</th>' for name in frame.columns)
-    rows, heading = [], None
-    for place, (name, *values) in enumerate(frame.itertuples(name=None)):
-        if isinstance(name, tuple):
-            if name[0] != heading:
-                rows.append(
-                    f'<tr class="group"><th colspan="{len(values) + 1}" {_LEFT}><b>{_label(name[0])}</b></th></tr>'
-                )
-            heading, name = name[0], name[1:]
-        reported = [None] * len(values) if theirs is None else theirs.iloc[place]
-        cells = "".join(f"<td {_LEFT}>{_cell(*pair)}</td>" for pair in zip(values, reported, strict=True))
-        rows.append(f'<tr><th scope="row" {_LEFT}>{_label(name)}</th>{cells}</tr>')
-    corner = _label(frame.index.names[-1] or "")
-    body = f"<table><thead><tr><th {_LEFT}>{corner}</th>{names}</tr></thead><tbody>{''.join(rows)}</tbody></table>"
+    header = f"<th {_LEFT}>{_label(frame.index.names[-1] or '')}</th>"
+    for name in frame.columns:
+        header += f'<th scope="col" {_LEFT}>{_label(name, between="<br>")}</th>'
+    rows = "".join(_rows(frame, pd.DataFrame() if paper is None else paper))
+    body = f"<table><thead><tr>{header}</tr></thead><tbody>{rows}</tbody></table>"
     title = f"<figcaption>{escape(caption)}</figcaption>" if caption else ""
     scrolling = f'<div class="scrolls" style="overflow-x:auto">{body}</div>'
     show_html(f'<figure class="result {NO_MATHS}">{anchors(ref)}{title}{scrolling}</figure>', folded_under)
+
+
+def _rows(frame: pd.DataFrame, paper: pd.DataFrame) -> Iterator[str]:
+    heading = None
+    reported = paper.reindex(index=frame.index, columns=frame.columns).to_numpy()
+    for name, values, theirs in zip(frame.index, frame.to_numpy(object), reported, strict=True):
+        if isinstance(name, tuple):
+            if name[0] != heading:
+                yield f'<tr class="group"><th colspan="{len(values) + 1}" {_LEFT}><b>{_label(name[0])}</b></th></tr>'
+            heading, name = name[0], name[1:]
+        cells = "".join(f"<td {_LEFT}>{cell}</td>" for cell in map(_cell, values, theirs))
+        yield f'<tr><th scope="row" {_LEFT}>{_label(name)}</th>{cells}</tr>'
 
 
 def _label(name: Any, between: str = ", ") -> str:
@@ -45,7 +48,7 @@ def _label(name: Any, between: str = ", ") -> str:
     return between.join(escape(word(each)) for each in parts if each != "")
 
 
-def _cell(value: Any, reported: float | None) -> str:
+def _cell(value: Any, reported: float) -> str:
     if isinstance(value, Markup):
         return value
     if not isinstance(value, Estimate):
@@ -53,6 +56,6 @@ def _cell(value: Any, reported: float | None) -> str:
     lines = [value.short]
     if value.n:
         lines.append(f'<small style="opacity:.75">{value.interval}<br>n={value.n}</small>')
-    if reported is not None and pd.notna(reported):
+    if pd.notna(reported):
         lines.append(f"<small><i>paper: {replace(value, value=reported, n=1).short}</i></small>")
     return f'<span style="white-space:nowrap">{"<br>".join(lines)}</span>'

@@ -1,34 +1,33 @@
 """A reader's words for defences, measures, models and attacks. One thing has one name in the whole book."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from ...defences import Defence, DefensiveDropout, DynamicAttention, ProTransformer
 from ..studies.profiles import Profile
-from ..variants import HideRare, LatentNoise, Proofread, Vote
+from ..variants import HideRare, LatentNoise, Vote
 from ..victims import Victim
 
 _WORDS = {
     "none": "no defence",
-    "dynamic attention": "the paper's setting",
-    "tuned": "the tuned setting",
-    "default": "the default setting",
-    "ACC": "clean accuracy",
+    "tuned": "dynamic attention, tuned",
+    "default": "dynamic attention, β = 0.6",
+    "ACC": "clean accuracy (ACC)",
     "change in ACC": "change in clean accuracy",
-    "ASR_S": "ready-made texts that work",
-    "ASR_M": "ready-made texts that work in ten tries",
-    "ASR_D": "wins that hold when sent again",
-    "ASR_Q": "query attacks that win",
-    "Query": "queries per text",
-    "Query, successes": "queries per win",
-    "ACC under attack": "accuracy under queries",
-    "ACC under transfer": "accuracy on ready-made texts",
-    "ACC under resubmission": "accuracy on ready-made texts, sent ten times",
-    "σ_CLEAN": "spread on clean texts",
-    "σ_ADV": "spread on adversarial texts",
-    "AdversarialTraining": "adversarial training",
-    "Bottleneck": "bottleneck",
+    "ASR_S": "transfer attack success (ASR_S)",
+    "ASR_M": "success within ten tries (ASR_M)",
+    "ASR_D": "dynamic transfer success (ASR_D)",
+    "ASR_Q": "query attack success (ASR_Q)",
+    "Query": "queries per text (Query)",
+    "Query, successes": "queries per success",
+    "ACC under attack": "accuracy under query attack",
+    "ACC under transfer": "accuracy under transfer attack",
+    "ACC under resubmission": "accuracy under transfer attack, ten tries",
+    "σ_CLEAN": "deviation on clean texts (σ_CLEAN)",
+    "σ_ADV": "deviation on adversarial examples (σ_ADV)",
+    "AdversarialTraining": "A2T adversarial training",
+    "Bottleneck": "information bottleneck",
     "Sparring": "hardened",
     "Practice": "trained with the defence",
     "unpractised": "an informed attacker",
@@ -67,58 +66,42 @@ def word(label: Any) -> str:
 
 
 def in_full(victim: Victim) -> str:
-    """Such as ``MiniLM (Amazon reviews, prompt, adversarial training)``."""
-    parts = [word(victim.data.name), victim.tuning] if victim.data else []
-    parts += [word(type(each).__name__) for each in (victim.backdoor, victim.hardening) if each]
-    details = ", ".join(part for part in parts if part != "fine")
-    return word(Path(victim.model).name) + f" ({details})" * bool(details)
+    """Such as ``MiniLM (Amazon reviews, prompt, hardened)``."""
+    name = word(Path(victim.model).name)
+    if not victim.data:
+        return name
+    details = [word(victim.data.name)]
+    if victim.tuning != "fine":
+        details.append(victim.tuning)
+    for training in filter(None, (victim.backdoor, victim.hardening)):
+        details.append(word(type(training).__name__))
+    return f"{name} ({', '.join(details)})"
 
 
-def name_victims(profile: Profile, changed: Mapping[str, Any]) -> None:
-    """Make `word` true of a run with this profile, and with these parameters changed."""
-    _in_this_run.clear()
-    models = {"fine": profile.encoder, "larger": profile.headline, "gpt": profile.decoder}
-    names = {kind: word(Path(changed.get("model") or model).name) for kind, model in models.items()}
-    if changed.get("model"):  # so that the kinds stay apart
-        names |= {"larger": f"{names['larger']} (larger)", "gpt": "the decoder"}
-    names |= {kind: f"{names['fine']} with a {kind}" for kind in ("prefix", "prompt")}
-    _in_this_run.update(names, head=f"{names['fine']}'s head")
-    if changed.keys() & {"beta", "m_low", "m_high", "keep"}:
-        _in_this_run["dynamic attention"] = "your setting"
+def name_victims(profile: Profile, own_model: str | None = None) -> None:
+    """Make `word` name the models that a run really uses for ``fine``, ``larger``, ``gpt`` and the other tunings."""
+    encoder = word(Path(own_model or profile.encoder).name)
+    _in_this_run.update(
+        fine=encoder,
+        prefix=f"{encoder} with a prefix",
+        prompt=f"{encoder} with a prompt",
+        head=f"{encoder}'s head",
+        larger=word(Path(profile.headline).name),
+        gpt=word(Path(profile.decoder).name),
+    )
+    if own_model:  # so that the kinds stay apart
+        _in_this_run.update(larger=f"{encoder} (larger)", gpt="the decoder")
 
 
-def points(change: Any) -> str:
-    """The size of a difference for a sentence: ``10 points``, or ``0.9 points`` under three."""
-    size = abs(100 * change.value)
-    return f"{size:.{int(size < 3)}f} points" if change.n else "no data"
-
-
-def percent(share: Any) -> str:
-    return f"{share.value:.0%}" if share.n else "no data"
-
-
-def moves(change: Any, what: str) -> str:
-    """``raises accuracy by 12 points``, ``lowers …``, or ``makes no clear difference to accuracy``."""
-    if not (change.low > 0 or change.high < 0):
-        return f"makes no clear difference to {what}"
-    size = points(change) if change.unit == "points" else change.number(abs(change.value))
-    return f"{'raises' if change.value > 0 else 'lowers'} {what} by {size}"
-
-
-def listed(labels: Sequence[Any], otherwise: str = "none") -> str:
-    """``a, b and c``, in a reader's words."""
-    *most, last = [word(each) for each in labels] or [otherwise]
-    return f"{', '.join(most)} and {last}" if most else last
+def with_beta(setting: DynamicAttention) -> str:
+    """A name for a column or a bar, such as ``dynamic attention, β = 0``."""
+    return f"dynamic attention, β = {setting.beta:g}"
 
 
 def in_words(setting: DynamicAttention) -> str:
-    """For a sentence."""
+    """Such as ``β = 0.6 with m from 10% to 20%``."""
     m = f"m_a = {setting.keep:.0%} and m_b" if setting.keep else "m"
     return f"β = {setting.beta:g} with {m} from {setting.m[0]:.0%} to {setting.m[1]:.0%}"
-
-
-def named(setting: DynamicAttention, papers: DynamicAttention) -> str:
-    return "the paper's setting" if setting == papers else in_words(setting)
 
 
 def briefly(setting: Sequence[Defence]) -> str:
@@ -134,8 +117,6 @@ def _one(defence: Defence) -> str:
             return f"β {beta:g}, m {m}{where}".replace("-", "−")
         case HideRare(count=count):
             return f"count {count}"
-        case Proofread(odds=odds):
-            return f"odds {odds:g}".replace("inf", "∞")
         case DefensiveDropout(rate=rate):
             return f"rate {rate:g}"
         case LatentNoise(size=size):

@@ -17,16 +17,24 @@ from ..victims.hardening import AdversarialTraining, Bottleneck, Sparring
 
 _TOKENS_PER_WORD = 1.3
 _TEXTS_LOOKED_AT = 2000
-_WORTH_SAYING = 600  # seconds
+_WORTH_SAYING = 30  # seconds
 
 
-def announce(experiments: Sequence[Experiment], jobs: int) -> None:
-    if experiments and (needed := forecast(experiments, jobs)) > _WORTH_SAYING:
-        print(
-            f"Some records are missing. From nothing, these {len(experiments)} experiments and their training take "
-            f"very roughly {duration(needed)} on this machine. Finished work is not repeated.",
-            file=sys.stderr,
-        )
+def announce(missing: Sequence[tuple[Experiment, list[int]]], untrained: set[Victim], jobs: int) -> None:
+    """Say how long it will take to train some victims, and to measure some places in each experiment's texts."""
+    unfinished = [(experiment, places) for experiment, places in missing if places]
+    if not unfinished:
+        return
+    needed = seconds(unfinished, untrained, jobs)
+    if needed < _WORTH_SAYING and not untrained:
+        return
+    names = ", ".join(sorted({experiment.victim.name for experiment, _ in unfinished}))
+    work = "Training and measuring" if untrained else "Measuring"
+    print(
+        f"{work} {names} on this machine. This step takes very roughly {duration(needed)}, "
+        "and resumes if it is stopped.",
+        file=sys.stderr,
+    )
 
 
 def forecast(experiments: Sequence[Experiment], jobs: int) -> float:

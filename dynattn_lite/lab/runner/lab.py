@@ -14,7 +14,7 @@ from ..support.validation import check_count, check_name
 from ..victims import Victim
 from . import lineage
 from .ledger import Ledger
-from .measuring import Measurer, Workers
+from .measuring import Workers
 from .records import Log, read_logs
 
 _Key = TypeVar("_Key", bound=Hashable)
@@ -54,7 +54,7 @@ class Lab:
         self.out, self.precision = Path(out).expanduser().resolve(), precision
         self.folders = [self.out / "records", *([] if fresh else [paths.bundled("data", "results")])]
         self.foreseen, self._ledger = set(foreseen), ledger
-        self.measurer: Measurer = Workers(self.folders, jobs, scheduler, precision, self.foreseen)
+        self.measurer = Workers(self.folders, jobs, scheduler, precision, self.foreseen)
 
     @property
     def jobs(self) -> int:
@@ -86,19 +86,23 @@ class Lab:
             if experiment.n >= largest.get(digest(experiment), experiment).n:
                 largest[digest(experiment)] = experiment
         logs: dict[str, Log] = {}
-        unfinished, ledger = [], self._ledger or Ledger(binding=False)
+        unfinished = []
+        ledger = self._ledger or Ledger()
         for family in lineage.families(list(largest.values())):
             if stored := self._stored(family, ledger):
-                ledger.take_stored(stored)
+                for log in stored:
+                    ledger.settle(log)
                 logs |= zip(map(digest, family), stored, strict=True)
             else:
                 unfinished.append(family)
         try:
-            logs |= self.measurer.measure(unfinished, ledger.settle)
+            logs |= self.measurer.measure(unfinished, ledger)
         except BaseException:
             self.close()
             raise
-        ledger.note((each, logs[key]) for key, each in largest.items())
+        for key, experiment in largest.items():
+            file = logs[key].file
+            ledger.read[file] = max(experiment.n, ledger.read.get(file, 0))
         records = {key: _frame(logs[digest(each)], each.n) for key, each in experiments.items()}
         for listener in ledger.listeners:
             listener(experiments, records)
@@ -110,6 +114,8 @@ class Lab:
 
     def _stored(self, family: Sequence[Experiment], ledger: Ledger) -> list[Log] | None:
         """Complete records that agree with each other, and with whatever data this machine holds."""
+        if ledger.retrain and any(experiment.victim.data for experiment in family):
+            return None
         settled = lineage.fingerprints(family, only_at_hand=True)
         if self.precision != "auto":
             settled["precision"] = self.precision
@@ -117,7 +123,9 @@ class Lab:
         return lineage.agreeing(complete, settled) if all(complete) else None
 
     def _complete(self, experiment: Experiment) -> list[Log]:
-        logs = read_logs(experiment, self.folders)
+        # A study of many steps reads the published records first, since a trial in `out` may cover only its first.
+        folders = self.folders[::-1] if self._ledger else self.folders
+        logs = read_logs(experiment, folders)
         return [log for log in logs if not log.missing(experiment.n) and lineage.is_current(log, experiment)]
 
 

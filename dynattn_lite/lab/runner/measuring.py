@@ -3,9 +3,8 @@
 import math
 import sys
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Protocol
 
 from tqdm import tqdm
 
@@ -19,10 +18,10 @@ from ..serving.service import GPU_TEXTS_AT_ONCE
 from ..support import hardware
 from ..support.keys import digest, files_in, parts
 from ..victims import Victim
-from ..victims.store import weights
+from ..victims.store import place_of, weights
 from . import lineage
 from .estimate import announce, words_read
-from .ledger import Origin
+from .ledger import Ledger, MixedOriginsError
 from .pools import Cluster, Pool, Processes
 from .records import Log, Writer, file_for, read_logs
 from .worker import Files, Task
@@ -31,20 +30,9 @@ GENERATED_TEXTS_PER_TASK = 8  # for every experiment, so that a text is always d
 GPU_TEXTS_PER_TASK = 4 * GPU_TEXTS_AT_ONCE  # more would keep batches full for longer, but reach the disk later
 _PROGRESS = "{percentage:3.0f}% |{bar:20}| {remaining} left  {desc}"
 
-Settle = Callable[[Iterable[Origin]], None]
-
-
-class Measurer(Protocol):
-    jobs: int
-
-    def measure(self, families: Sequence[Sequence[Experiment]], settle: Settle) -> dict[str, Log]:
-        """Each experiment's whole log, under its key. `settle` is told a family's origins before any work."""
-
-    def close(self) -> None: ...
-
 
 class Workers:
-    """The real `Measurer`. It writes into the first of `folders`. The other arguments are `Lab`'s."""
+    """Measures what is missing, and writes into the first of `folders`. The other arguments are `Lab`'s."""
 
     def __init__(
         self, folders: Sequence[Path], jobs: int, scheduler: str | None, precision: str, foreseen: set[Victim]
@@ -60,18 +48,37 @@ class Workers:
             self._pool.close()
         self._pool = None
 
-    def measure(self, families: Sequence[Sequence[Experiment]], settle: Settle) -> dict[str, Log]:
+    def measure(self, families: Sequence[Sequence[Experiment]], ledger: Ledger) -> dict[str, Log]:
+        """Each experiment's whole log, under its key."""
         everything = [experiment for family in families for experiment in family]
         check_resources(everything)
         if self.precision == "float16" and (risky := _hiding_overflow(everything)):
             raise ValueError(f"{risky[0]} could overflow unnoticed in float16: use auto, bfloat16 or float32")
-        announce([each for each in everything if each.victim not in self._foreseen], self.jobs)
-        return {key: log for family in families for key, log in self._finish(family, settle).items()}
+        logs = {}
+        for family in families:
+            self._announce(family, ledger)
+            logs |= self._finish(family, ledger)
+        return logs
 
-    def _finish(self, family: Sequence[Experiment], settle: Settle) -> dict[str, Log]:
+    def _announce(self, family: Sequence[Experiment], ledger: Ledger) -> None:
+        """Say what is about to be trained and measured, or refuse training whose records could not be used."""
+        victims = {experiment.victim for experiment in family}
+        untrained = {victim for victim in victims if victim.data and not place_of(victim).is_dir()}
+        if any(lineage.weights_name(victim) in ledger.origins for victim in untrained):
+            raise MixedOriginsError
+        if victims <= self._foreseen:
+            return
+        if untrained:
+            missing = [(each, list(range(each.n))) for each in family]
+        else:
+            logs = self._resume(family)
+            missing = [(each, logs[digest(each)].missing(each.n)) for each in family]
+        announce(missing, untrained, self.jobs)
+
+    def _finish(self, family: Sequence[Experiment], ledger: Ledger) -> dict[str, Log]:
         logs = self._resume(family)
         for log in logs.values():
-            settle(log.made_by.items())
+            ledger.settle(log)
         if self._chooses_jobs:
             largest = max(sum(file.stat().st_size for file in files_in(weights(each.victim))) for each in family)
             if (jobs := hardware.default_jobs(largest)) != self.jobs:
@@ -85,7 +92,7 @@ class Workers:
                 raise
             print(f"float16 overflowed, so {family[0].victim.name} is measured in float32.", file=sys.stderr)
             self._overflowed |= {each.victim for each in family}
-            return self._finish(family, settle)  # all of it, because a table has one precision
+            return self._finish(family, ledger)  # all of it, because a table has one precision
         return logs
 
     def _resume(self, family: Sequence[Experiment]) -> dict[str, Log]:

@@ -1,4 +1,4 @@
-"""A chapter as a file: its parameters, and the cells that plan its experiments."""
+"""A chapter as a file: where it lies, and its parameters."""
 
 import ast
 from collections.abc import Mapping
@@ -25,6 +25,14 @@ def read(path: Path) -> Any:
     return nbformat.read(path, as_version=4)
 
 
+def named(name: str) -> Any:
+    """The book's chapter on this topic, or None."""
+    for path in chapters():
+        if topic(path) == name:
+            return read(path)
+    return None
+
+
 def tagged(notebook: Any, tag: str) -> list[Any]:
     return [cell for cell in notebook.cells if tag in cell.metadata.get("tags", ())]
 
@@ -38,13 +46,15 @@ def defaults(notebook: Any) -> dict[str, Any]:
 
 def set_defaults(notebook: Any, values: Mapping[str, Any]) -> None:
     """Write values into the cell of parameters, and keep its comments."""
-    changed = {
-        name: values[name] for name, default in defaults(notebook).items() if values.get(name, default) != default
-    }
+    old = defaults(notebook)
     for cell in tagged(notebook, "parameters"):
         lines = cell.source.encode().split(b"\n")  # ast counts columns in bytes
-        for line in reversed(ast.parse(cell.source).body):
-            if isinstance(line, ast.Assign) and (name := ast.unparse(line.targets[0])) in changed:
-                rows = slice(line.lineno - 1, line.end_lineno)
-                lines[rows] = [f"{name} = {changed[name]!r}".encode() + lines[rows][-1][line.end_col_offset :]]
+        for statement in reversed(ast.parse(cell.source).body):
+            if not isinstance(statement, ast.Assign):
+                continue
+            name = ast.unparse(statement.targets[0])
+            if name in values and values[name] != old[name]:
+                rows = slice(statement.lineno - 1, statement.end_lineno)
+                comment = lines[rows][-1][statement.end_col_offset :]
+                lines[rows] = [f"{name} = {values[name]!r}".encode() + comment]
         cell.source = b"\n".join(lines).decode()

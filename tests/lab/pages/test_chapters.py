@@ -1,6 +1,5 @@
 """A reader's re-run of a chapter: what it says first, what it measures, and what it claims."""
 
-import re
 import shutil
 from dataclasses import replace
 from functools import partial
@@ -12,11 +11,10 @@ import papermill
 import pytest
 import transformers
 
-from dynattn_lite.lab import Data, Profile, Victim, studies
-from dynattn_lite.lab.pages import Chapter, display, rehearsal
+from dynattn_lite.lab import Data, Lab, Profile, Victim, studies
+from dynattn_lite.lab.pages import Chapter, display
 from dynattn_lite.lab.pages.parameters import checked
 from dynattn_lite.lab.runner.ledger import MixedOriginsError
-from dynattn_lite.lab.runner.understudy import Understudy
 from dynattn_lite.lab.studies import profiles
 from dynattn_lite.lab.support import notebook, paths
 from dynattn_lite.lab.victims import store
@@ -48,14 +46,10 @@ def execute(sources, **parameters):
 
 
 def code_of(topic):
-    return [cell.source for cell in notebook.read(CHAPTERS[topic]).cells if cell.cell_type == "code"][1:]
-
-
-def rehearse(topic, out, profile, **parameters):
+    """A chapter's code from its parameters on. Its experiment needs none of the cells before them."""
     source = notebook.read(CHAPTERS[topic])
-    cells = [cell.source for cell in notebook.tagged(source, "rehearsed")]
-    values = notebook.defaults(source) | {"profile": profile.name} | parameters
-    return rehearsal.rehearse(cells, values, profile, partial(Understudy, out, fresh=profile.name == "smoke"))
+    (parameters,) = notebook.tagged(source, "parameters")
+    return [cell.source for cell in source.cells[source.cells.index(parameters) :] if cell.cell_type == "code"]
 
 
 @pytest.fixture(autouse=True)
@@ -72,7 +66,7 @@ def trained(monkeypatch, tmp_path, small_bert):
     """A book of one chapter, published from another machine's weights. It lists the victims trained since."""
     root, bundled = tmp_path / "checkout", paths.bundled
     (root / "notebooks").mkdir(parents=True)
-    cells = [nbformat.v4.new_code_cell(source, metadata={"tags": ["rehearsed"]}) for source in TWO_STEPS]
+    cells = [nbformat.v4.new_code_cell(source) for source in TWO_STEPS]
     cells[0].metadata.tags = ["parameters"]
     nbformat.write(nbformat.v4.new_notebook(cells=cells), root / "notebooks" / "01_two_steps.ipynb")
     ours = (("notebooks",), ("data", "results"))
@@ -94,38 +88,49 @@ def weights_of(variables):
     return [value for each in frames for name, value in each.attrs["made_by"].items() if name.startswith("weights")]
 
 
-def test_another_setting_measures_the_earlier_steps_anew_after_one_estimate(trained, capsys):
+def test_another_setting_measures_every_step_anew_and_says_so(trained, capsys, shown):
     capsys.readouterr()
     published = weights_of(execute(TWO_STEPS))
-    assert (capsys.readouterr().err, trained) == ("", [])
-
-    execute(TWO_STEPS[:2], beta=0.2)
-    said = capsys.readouterr().err
-    assert re.match(r"This chapter must train 1 victim and measure 2 experiments, .* minute.* measured anew", said)
+    assert "reads the published records" in capsys.readouterr().err
     assert not trained
 
     first, second = weights_of(execute(TWO_STEPS, beta=0.2))
     assert first == second != published[0]
-    assert capsys.readouterr().err.count("very roughly") == 1
+    said = capsys.readouterr().err
+    assert "measures its victims anew" in said and "Training and measuring small-bert" in said and "minute" in said
+    assert any("re-run, with another `beta`" in page for page in shown)
+
     assert weights_of(execute(TWO_STEPS, beta=0.2)) == [first, second]
-    assert weights_of(execute(TWO_STEPS)) == published  # the trial in its folder does not strand the published run
-    assert (capsys.readouterr().err, len(trained)) == ("", 1)
+    assert len(trained) == 1
 
 
-def test_an_edited_cell_cannot_mix_weights_and_the_next_run_measures_anew(trained):
+def test_a_trial_in_the_same_folder_does_not_hide_the_published_run(trained):
+    published = weights_of(execute(TWO_STEPS))
+    execute(TWO_STEPS[:3], beta=0.2)
+    assert weights_of(execute(TWO_STEPS)) == published
+
+
+def test_an_edited_cell_cannot_mix_weights(trained):
     edited = [*TWO_STEPS[:3], TWO_STEPS[3].replace("(beta)", "(beta, ranking='released')")]
-    with pytest.raises(MixedOriginsError, match="again from its first cell"):
-        execute(edited, out="edited")
-    assert len(set(weights_of(execute(edited, out="edited")))) == 1
+    with pytest.raises(MixedOriginsError, match="Set fresh = True"):
+        execute(edited)
+    assert not trained
+    assert len(set(weights_of(execute(edited, fresh=True)))) == 1
 
 
 def test_a_small_n_shrinks_whatever_must_be_measured(trained):
-    def sizes(**parameters):
-        variables = execute(TWO_STEPS, n=2, **parameters)
-        return len(variables["choosing"]), len(variables["testing"])
+    variables = execute(TWO_STEPS, n=2)
+    assert (len(variables["choosing"]), len(variables["testing"])) == (8, 8)
 
-    assert (sizes(), trained) == ((25, 8), [])
-    assert sizes(beta=0.2) == (8, 8)
+
+@pytest.mark.parametrize(
+    ("parameters", "by_command", "expected"),
+    [({}, True, True), ({}, False, False), ({"beta": 0.2}, True, False), ({"fresh": True}, True, False)],
+)
+def test_the_prose_is_checked_in_the_published_run_alone(parameters, by_command, expected, trained, monkeypatch):
+    if by_command:
+        monkeypatch.setenv(notebook.RECEIPT, "receipt.json")
+    assert execute(TWO_STEPS[:2], **parameters)["chapter"].is_published == expected
 
 
 @pytest.fixture
@@ -136,7 +141,7 @@ def classifier(victim, tmp_path):
 def test_a_trained_classifier_is_evaluated_as_it_is(classifier, trained, shown):
     assert execute(TWO_STEPS, model=classifier)["victim"] == Victim(classifier)
     assert not trained
-    assert any("mine is evaluated as it is" in page for page in shown)
+    assert any("mine is a trained classifier, so it is evaluated as it is" in page for page in shown)
 
 
 @pytest.mark.parametrize("labels", [("POSITIVE", "NEGATIVE"), ("negative", "neutral", "positive"), ("ok", "spam")])
@@ -152,42 +157,10 @@ def test_a_classifier_meets_only_the_corpora_with_its_labels(classifier):
     assert book.suited("", ["twitter", "amazon"]) == ["twitter", "amazon"]
 
 
-NEED_TRAINING = {
-    "data_and_victims",
-    "fragile_texts",
-    "backdoors",
-    "trained_defences",
-    "what_did_not_work",
-    "training_it_in",
-}
-
-
-@pytest.mark.parametrize("topic", sorted(CHAPTERS.keys() - {"the_method", "the_cost_in_accuracy"}))
-def test_no_chapter_trains_a_classifier_further_without_a_word(topic, classifier, shown, capsys):
-    execute(code_of(topic)[:2], profile="smoke", model=classifier)
-    assert "This chapter must" in capsys.readouterr().err  # so its rehearsal also ran from nothing
-    assert any("trains copies of mine further" in page for page in shown) == (topic in NEED_TRAINING)
-
-
-@pytest.mark.parametrize("topic", sorted(CHAPTERS.keys() - {"quick_start"}))
-def test_a_published_chapter_has_all_its_records_from_one_set_of_weights(topic, tmp_path):
-    assert not rehearse(topic, tmp_path, Profile.named("book")).missing
-
-
-@pytest.mark.parametrize("topic", CHAPTERS)
-def test_every_cell_that_measures_is_rehearsed(topic):
-    source = notebook.read(CHAPTERS[topic])
-    code = (cell for cell in source.cells if cell.cell_type == "code")
-    measuring = [cell for cell in code if re.search(r"lab\.run\(|\blab[,)]|\b(study|examine|develop)\(", cell.source)]
-    assert all(cell in notebook.tagged(source, "rehearsed") for cell in measuring)
-    assert measuring or topic == "the_method"
-
-
-@pytest.mark.parametrize("topic", [each for each in CHAPTERS if "\nn = 0" in code_of(each)[0]])
-def test_no_experiment_outgrows_a_small_n(topic, tmp_path):
-    large = replace(Profile.named("smoke"), attacked={"amazon": 60}, clean=60, validation=60, max_words=None)
-    large = replace(large, harder=large.harder._replace(texts=60, clean=60))
-    assert max(each.n for each in rehearse(topic, tmp_path, large.sized(4), n=4).ledger.asked) <= 20
+def test_a_classifier_is_not_trained_further_without_a_word(classifier, trained, shown):
+    cells = [TWO_STEPS[0], TWO_STEPS[1].replace("scale.victim", "scale.trained"), TWO_STEPS[2]]
+    execute(cells, model=classifier)
+    assert any("a copy of mine was trained" in page for page in shown)
 
 
 @pytest.fixture
@@ -197,15 +170,24 @@ def own_file(tmp_path):
     return str(path)
 
 
+class Measuring(Exception):
+    """Stops a chapter at its first experiments on a reader's file."""
+
+
 @pytest.mark.parametrize("topic", sorted(CHAPTERS.keys() - {"the_method", "generation", "your_own_model"}))
-def test_every_classification_chapter_takes_a_file_at_the_books_scale(topic, own_file, small_bert, monkeypatch, shown):
-    book = replace(Profile.named("book"), lexicon="wordnet", amazon_tunings=("fine",), corpus="sample")
-    book = replace(book, harder=book.harder._replace(settings=1), clean=400, validation=30, max_words=None)
-    monkeypatch.setitem(profiles.PROFILES, "book", book)
-    plans, rehearse = [], rehearsal.rehearse
-    monkeypatch.setattr(rehearsal, "rehearse", lambda *given: plans.append(rehearse(*given)) or plans[-1])
-    execute(code_of(topic)[:2], data=own_file)
-    assert "My Reviews, 2.csv" in {each.data.title for each in plans[-1].ledger.asked}
+def test_every_classification_chapter_takes_a_file(topic, own_file, monkeypatch, shown):
+    real = Lab.run
+
+    def run(lab, asked):
+        experiments = asked.values() if isinstance(asked, dict) else [asked]
+        read = [data.title for each in experiments for data in (each.data, each.victim.data) if data]
+        if "My Reviews, 2.csv" in read:
+            raise Measuring
+        return real(lab, asked)
+
+    monkeypatch.setattr(Lab, "run", run)
+    with pytest.raises(Measuring):
+        execute(code_of(topic), data=own_file, profile="smoke", jobs=1)
     assert any("Of the texts in My Reviews, 2.csv" in page for page in shown)
 
 
@@ -233,14 +215,6 @@ def test_only_the_papers_setting_gets_verdicts(monkeypatch, tmp_path, shown):
     assert "other setting" in (tmp_path / "runs/book/claims/three_threat_models.csv").read_text()
 
 
-@pytest.mark.parametrize(("beta", "is_papers"), [(0.0, True), (0.8, False)])
-def test_quick_start_names_the_setting_that_it_ran(beta, is_papers, classifier, shown):
-    execute(code_of("quick_start"), profile="smoke", model=classifier, jobs=1, beta=beta)
-    name = "the paper&#x27;s setting" if is_papers else "your setting"
-    assert any(f"Here {name} is β = {beta:g} with m" in page for page in shown)
-    assert any("paper" in re.sub("<img.*?>|<details.*", "", page) for page in shown) == is_papers
-
-
 @pytest.mark.parametrize(("given", "meant"), [("false", False), ("FALSE", False), (0, False), ("yes", True)])
 def test_a_truth_value_is_read_as_it_is_meant(given, meant):
     assert checked({"practise": given, "n": "0"}, {"practise": True, "n": 0}) == {"practise": meant, "n": "0"}
@@ -250,10 +224,14 @@ def test_a_truth_value_is_read_as_it_is_meant(given, meant):
 
 def test_under_plain_papermill_the_chapter_checks_its_own_parameters(tmp_path):
     source = notebook.read(CHAPTERS["fragile_texts"])
-    source.cells[4:] = [nbformat.v4.new_code_cell("print(repr(fresh))")]
+    start = (
+        "from dynattn_lite.lab.pages import Chapter\n\nChapter.start('fragile_texts', globals())\nprint(repr(fresh))"
+    )
+    cells = [nbformat.v4.new_code_cell(code) for code in ("sede = 'a live cell'", start)]
+    source.cells = [cells[0], *notebook.tagged(source, "parameters"), cells[1]]
     nbformat.write(source, tmp_path / "in.ipynb")
     run = partial(papermill.execute_notebook, "in.ipynb", "out.ipynb", progress_bar=False)
-    assert run({"fresh": "false"}).cells[-1].outputs[0].text == "False\n"
+    assert "False\n" in [output.get("text") for output in run({"fresh": "false"}).cells[-1].outputs]
     with pytest.raises(papermill.PapermillExecutionError, match=r"unknown parameter 'sede'. Did you mean 'seed'"):
         run({"sede": 1})
 

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from dynattn_lite import DefensiveDropout, DynamicAttention, ProTransformer
-from dynattn_lite.lab import Estimate, Profile, metrics, pages
+from dynattn_lite.lab import Profile, pages
 from dynattn_lite.lab.chain import execution as chain
 from dynattn_lite.lab.pages import display, plots, wording
 from dynattn_lite.lab.pages.wording import briefly
@@ -63,26 +63,12 @@ def test_a_hue_means_one_defence():
     assert len({*plots.COLOURS.values(), *plots._NEUTRAL}) == len(plots.COLOURS) + len(plots._NEUTRAL)
 
 
-@pytest.mark.parametrize(
-    ("change", "words"),
-    [
-        (Estimate(-0.102, -0.136, -0.07, 500, "points"), "lowers it by 10 points"),
-        (Estimate(0.026, 0.001, 0.05, 500, "points"), "raises it by 2.6 points"),
-        (Estimate(0.2, -0.01, 0.4, 9, "points"), "makes no clear difference to it"),
-        (Estimate(-0.114, -0.16, -0.07, 50), "lowers it by 0.114"),
-        (metrics.share([]), "makes no clear difference to it"),
-    ],
-)
-def test_a_sentence_claims_only_what_its_interval_shows(change, words):
-    assert pages.moves(change, "it") == words
-
-
 def test_labels_follow_the_run():
     book = Profile.named("book")
-    wording.name_victims(book, {"model": "someone/their-bert", "beta": 0.3})
-    assert list(map(pages.word, ("prefix", "dynamic attention"))) == ["their-bert with a prefix", "your setting"]
-    wording.name_victims(book, {"seed": 1})
-    assert list(map(pages.word, ("larger", "dynamic attention"))) == ["BERT-base", "the paper's setting"]
+    wording.name_victims(book, "someone/their-bert")
+    assert pages.word("prefix") == "their-bert with a prefix"
+    wording.name_victims(book)
+    assert list(map(pages.word, ("prefix", "larger"))) == ["MiniLM with a prefix", "BERT-base"]
 
 
 def test_every_published_record_is_still_found_by_its_key(published):
