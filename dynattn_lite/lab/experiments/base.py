@@ -11,7 +11,7 @@ from ..attacks import apply_edits
 from ..data import Data, Text
 from ..serving import Generating, Service
 from ..serving.encoding import after
-from ..support.keys import Identified, describe, digest, seed_from
+from ..support.keys import Identified, describe, digest, seed_from, stored_name
 from ..support.validation import check_count
 from ..victims import Victim
 from ..victims.hardening import Bottleneck, Sampling
@@ -27,7 +27,9 @@ class Case(NamedTuple):
 
     @property
     def final_text(self) -> str:
-        return apply_edits(self.text.text, self.attack["edits"] if self.attack else ())
+        if not self.attack:
+            return self.text.text
+        return apply_edits(self.text.text, self.attack["edits"])
 
     def record(self, result: Record) -> Record:
         return {"text": self.text.id, "label": self.text.label, **result}
@@ -50,12 +52,12 @@ class Experiment(Identified):
 
     @property
     def name(self) -> str:
-        return f"{type(self).__name__.lower()}-{self.data.name}"
+        return f"{stored_name(type(self)).lower()}-{self.data.name}"
 
     @property
     def reads_training_texts(self) -> bool:
-        askers = (*self.defence, getattr(self, "recipe", None))
-        return any(getattr(each, "reads_training_texts", False) for each in askers)
+        readers = (*self.defence, getattr(self, "recipe", None))
+        return any(getattr(each, "reads_training_texts", False) for each in readers)
 
     def seed_for(self, text: Text, purpose: str = "") -> int:
         """A stream of draws that no other text, purpose or experiment shares. An edit of one's own code keeps it."""
@@ -63,18 +65,21 @@ class Experiment(Identified):
 
     def measure(self, service: Service, cases: Sequence[Case], lexicon: Path | None) -> list[Record]:
         truths = truths_of(service, cases)
+
+        def measure_case(i: int) -> Record:
+            # In a pair of texts, the first one stays in front of whatever is asked.
+            return self.measure_one(after(cases[i].text.first, service), cases[i], truths[i], lexicon)
+
         with service.defended(self.defence):
-            return service.for_each(
-                lambda i: self.measure_one(after(cases[i].text.first, service), cases[i], truths[i], lexicon),
-                range(len(cases)),
-            )
+            return service.for_each(measure_case, range(len(cases)))
 
     def measure_one(self, service: Service, case: Case, truth: Any, lexicon: Path | None) -> Record:
         raise NotImplementedError
 
     def _check(self) -> None:
-        defence = as_setting(self.defence)
-        object.__setattr__(self, "defence", tuple(sorted(defence, key=lambda each: type(each).__name__)))
+        # One order, so that the same defences always make the same key.
+        defences = sorted(as_setting(self.defence), key=lambda each: stored_name(type(each)))
+        object.__setattr__(self, "defence", tuple(defences))
         for name, kind in (("victim", Victim), ("data", Data)):
             if not isinstance(getattr(self, name), kind):
                 raise TypeError(f"{name} must be a {kind.__name__}, not {getattr(self, name)!r}")
@@ -104,7 +109,9 @@ def truths_of(service: Service, cases: Sequence[Case]) -> list[Any]:
 
 def as_setting(given: Any) -> tuple[Defence, ...]:
     """One defence, several or none, as a tuple."""
-    setting = tuple(given) if isinstance(given, tuple | list) else () if given is None else (given,)
+    if given is None:
+        return ()
+    setting = tuple(given) if isinstance(given, tuple | list) else (given,)
     if not all(isinstance(each, Defence) for each in setting):
         raise TypeError(f"defence must be a defence or a tuple of them, not {given!r}")
     return setting

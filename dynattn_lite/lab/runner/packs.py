@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 from pathlib import Path
 
-from ..support.atomic import write as write_whole
+from ..support import atomic
 
 SUFFIX = ".tar.xz"
 
@@ -18,25 +18,36 @@ def victims(folder: Path) -> list[str]:
 def read(folder: Path, victim: str) -> Mapping[str, bytes]:
     """Each file's content, under its path within a folder of records."""
     path = folder / f"{victim}{SUFFIX}"
-    return _unpacked(path, path.stat().st_ino, path.stat().st_ctime_ns) if path.exists() else {}
+    if not path.exists():
+        return {}
+    about = path.stat()
+    return _unpacked(path, (about.st_ino, about.st_ctime_ns))
 
 
 def write(folder: Path, victim: str, files: Mapping[str, bytes]) -> None:
-    """The same files always make the same bytes. With none, the pack goes."""
+    """The same files always make the same bytes. With no files, the pack is deleted."""
+    path = folder / f"{victim}{SUFFIX}"
     if not files:
-        (folder / f"{victim}{SUFFIX}").unlink(missing_ok=True)
-    elif files != read(folder, victim):
-        packed = io.BytesIO()
-        with tarfile.open(fileobj=packed, mode="w:xz") as archive:
-            for name, content in sorted(files.items()):
-                member = tarfile.TarInfo(name)
-                member.size = len(content)
-                archive.addfile(member, io.BytesIO(content))
-        folder.mkdir(parents=True, exist_ok=True)
-        write_whole(folder / f"{victim}{SUFFIX}", packed.getvalue())
+        path.unlink(missing_ok=True)
+        return
+    if files == read(folder, victim):
+        return
+    packed = io.BytesIO()
+    with tarfile.open(fileobj=packed, mode="w:xz") as archive:
+        for name, content in sorted(files.items()):
+            member = tarfile.TarInfo(name)
+            member.size = len(content)
+            archive.addfile(member, io.BytesIO(content))
+    folder.mkdir(parents=True, exist_ok=True)
+    atomic.write(path, packed.getvalue())
 
 
 @lru_cache(maxsize=32)
-def _unpacked(path: Path, *_version: int) -> dict[str, bytes]:
+def _unpacked(path: Path, _stamp: tuple[int, int]) -> dict[str, bytes]:
+    files = {}
     with tarfile.open(path, "r:xz") as archive:
-        return {member.name: file.read() for member in archive if (file := archive.extractfile(member))}
+        for member in archive:
+            stream = archive.extractfile(member)
+            if stream is not None:  # a folder has none
+                files[member.name] = stream.read()
+    return files

@@ -6,8 +6,8 @@ import pickle
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
+from collections.abc import Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Executor, Future, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
 from dataclasses import replace
 from functools import cached_property
@@ -15,11 +15,17 @@ from itertools import islice
 from typing import Any
 
 from ..support import hardware
-from .worker import NeedsFiles, OtherCode, Task, abilities, perform, perform_with
+from ..support.keys import users_classes
+from ..support.own_classes import states_revision
+from .worker import Abilities, NeedsFiles, OtherCode, Task, abilities, perform, perform_pickled, revisions_of
 
-_RUNS_HERE = (
-    "The workers cannot import your classes as they are now, so this process measures with them itself. "
-    "To use the workers, define them in a module, and reload it after an edit."
+_NO_REVISION = (
+    "{} states no revision, so this process measures it without the workers. "
+    "To use them, define the class in a module and give it `revision = 1`."
+)
+_OTHER_CODE = (
+    "The workers cannot import your classes at their present revision, so this process measures without them. "
+    "To use them, define the classes in a module. After an edit, call `lab.close()`, or restart a cluster's workers."
 )
 
 
@@ -32,20 +38,14 @@ class Pool:
         """How many tasks may be in flight."""
         return 1
 
-    def submit(self, function: Callable[..., Any], *args: Any) -> Future[Any]:
-        future: Future[Any] = Future()
-        future.set_result(function(*args))
-        return future
-
     @cached_property
-    def abilities(self) -> tuple[str, bool]:
+    def abilities(self) -> Abilities:
         return abilities()
 
     def start(self, task: Task) -> Future[Any]:
-        return self.submit(perform, task)
-
-    def restart(self) -> None:
-        """Have the user's code imported anew, if that is in this pool's power."""
+        future: Future[Any] = Future()
+        future.set_result(perform(task))
+        return future
 
     def close(self) -> None:
         pass
@@ -54,8 +54,7 @@ class Pool:
         """Each task with its result, as it finishes. Tasks are made only as workers need them."""
         tasks = iter(tasks)
         flying: dict[Future[Any], Task] = {}
-        retried: set[Future[Any]] = set()
-        warned = False
+        announced: set[str] = set()
         while True:
             for task in islice(tasks, max(0, self.capacity() - len(flying))):
                 flying[self.start(task)] = task
@@ -67,19 +66,12 @@ class Pool:
                 try:
                     yield task, future.result()
                 except NeedsFiles:
-                    sent = {files.fingerprint: files.contents() for files in (task.weights, task.lexicon) if files}
-                    flying[self.start(replace(task, sent=sent))] = task
-                except OtherCode:
-                    if future in retried:
-                        if not warned:
-                            print(_RUNS_HERE, file=sys.stderr)
-                        warned = True
-                        yield task, perform(replace(task, same_disk=True))
-                        continue
-                    if not retried:
-                        self.restart()
-                    retried.add(again := self.start(task))
-                    flying[again] = task
+                    flying[self.start(task.with_files())] = task
+                except OtherCode as reason:
+                    if str(reason) not in announced:
+                        announced.add(str(reason))
+                        print(str(reason) or _OTHER_CODE, file=sys.stderr)
+                    yield task, perform(replace(task, same_disk=True))
                 except BrokenProcessPool as error:
                     raise RuntimeError(
                         "a worker process died. If memory ran out, use fewer jobs; in a script, start the lab under "
@@ -87,38 +79,42 @@ class Pool:
                     ) from error
 
 
-class Processes(Pool):
-    def __init__(self, jobs: int) -> None:
-        self._jobs = jobs
-        self._executor = self._spawn()
+class _OtherProcesses(Pool):
+    """Workers import a user's classes themselves, so they take only those whose revision they can check."""
 
-    def _spawn(self) -> ProcessPoolExecutor:
-        return ProcessPoolExecutor(self._jobs, multiprocessing.get_context("spawn"), _join, (self._jobs,))
+    _executor: Executor
 
     def start(self, task: Task) -> Future[Any]:
-        if not (code := task.experiment.own_code):
-            return super().start(task)
+        kinds = users_classes(task.experiment)
+        if not kinds:
+            return self._executor.submit(perform, task)
+        for kind in kinds:
+            if not states_revision(kind):
+                return _refused(OtherCode(_NO_REVISION.format(kind.__name__)))
         try:
-            packed = pickle.dumps(task)  # here, because a worker that cannot unpack its call dies
+            pickled = self._pickle(task)  # here, because a worker that cannot unpickle its call dies
         except (pickle.PicklingError, AttributeError, TypeError):
-            packed = b""
-        return self.submit(perform_with, code, packed)
+            return _refused(OtherCode())
+        return self._executor.submit(perform_pickled, pickled, revisions_of(task))
 
-    def restart(self) -> None:
-        self._executor.shutdown(wait=False)
-        self._executor = self._spawn()
+    def _pickle(self, task: Task) -> bytes:
+        return pickle.dumps(task)
+
+
+class Processes(_OtherProcesses):
+    def __init__(self, jobs: int) -> None:
+        self._jobs = jobs
+        spawn = multiprocessing.get_context("spawn")
+        self._executor = ProcessPoolExecutor(jobs, mp_context=spawn, initializer=_set_up_worker, initargs=(jobs,))
 
     def capacity(self) -> int:
         return self._jobs
-
-    def submit(self, function: Callable[..., Any], *args: Any) -> Future[Any]:
-        return self._executor.submit(function, *args)
 
     def close(self) -> None:
         self._executor.shutdown(wait=False, cancel_futures=True)
 
 
-class Cluster(Pool):
+class Cluster(_OtherProcesses):
     """A Dask cluster. Dask itself moves the tasks of a worker that dies to another."""
 
     same_disk = False
@@ -138,29 +134,32 @@ class Cluster(Pool):
     def capacity(self) -> int:
         return max(1, len(self._client.nthreads()))
 
-    def submit(self, function: Callable[..., Any], *args: Any) -> Future[Any]:
-        future: Future[Any] = self._executor.submit(function, *args)
-        return future
-
-    def start(self, task: Task) -> Future[Any]:
-        code = task.experiment.own_code
-        return self.submit(perform_with, code, task) if code else super().start(task)
-
     @cached_property
-    def abilities(self) -> tuple[str, bool]:
-        precision, gpu = self.submit(abilities).result()
-        return precision, gpu
+    def abilities(self) -> Abilities:
+        return self._executor.submit(abilities).result()
+
+    def _pickle(self, task: Task) -> bytes:
+        import cloudpickle  # comes with Dask, and can send a notebook's class
+
+        return bytes(cloudpickle.dumps(task))
 
     def close(self) -> None:
         self._client.close()
 
 
-def _join(jobs: int) -> None:
+def _refused(reason: OtherCode) -> Future[Any]:
+    future: Future[Any] = Future()
+    future.set_exception(reason)
+    return future
+
+
+def _set_up_worker(jobs: int) -> None:
     """Leave Ctrl-C to the parent, end with it even if it is killed, and leave room for the other workers."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 
     def watch() -> None:
-        if parent := multiprocessing.parent_process():
+        parent = multiprocessing.parent_process()
+        if parent is not None:
             parent.join()
             os._exit(1)
 

@@ -1,6 +1,6 @@
 """Records on disk: one JSON Lines file per experiment and per set of fingerprints.
 
-A *run* line describes the experiment and the process that measured it. Each *record* line holds one
+A *run* line, or header, describes the experiment and the process that measured it. Each *record* line holds one
 text's result and names its run. Files only grow, by whole lines and under a lock, so a crash can do
 no more than cut off the last line, which is then passed over and measured again.
 """
@@ -8,22 +8,22 @@ no more than cut off the last line, which is then passed over and measured again
 import json
 import os
 import secrets
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 from filelock import FileLock
 
 from ..experiments.base import Experiment, Record
 from ..support.keys import describe, digest
 from . import packs
-from .former_records import former_files
 
 FORMAT = 1
+
+Line = dict[str, Any]
 
 
 class RecordError(ValueError):
@@ -37,10 +37,25 @@ class Log:
     made_by: dict[str, str]
     file: str  # within a folder of records
     records: dict[int, Record] = field(default_factory=dict)
-    runs: list[dict[str, Any]] = field(default_factory=list)
+    runs: list[Line] = field(default_factory=list)
+
+    def add(self, lines: Iterable[Line]) -> None:
+        """Two runs may have measured the same text. The first record counts."""
+        for line in lines:
+            if "made_by" in line:
+                self.runs.append(line)
+            elif "index" in line and self.runs:
+                self.records.setdefault(line["index"], line)
 
     def missing(self, n: int) -> list[int]:
         return [index for index in range(n) if index not in self.records]
+
+    def frame(self, indices: Iterable[int]) -> pd.DataFrame:
+        """The records of these texts, one row each."""
+        rows = [self.records[index] for index in indices]
+        frame = pd.DataFrame.from_records(rows, index="index", exclude=["format", "run"])
+        frame.attrs = {"made_by": self.made_by, "devices": sorted({run["device"] for run in self.runs})}
+        return frame
 
 
 def file_for(experiment: Experiment, made_by: Mapping[str, str]) -> str:
@@ -51,42 +66,61 @@ def read_logs(experiment: Experiment, folders: Sequence[Path]) -> list[Log]:
     """Every log of an experiment: those of earlier folders first, and then the newest first."""
     logs: dict[str, Log] = {}
     order: dict[str, tuple[int, str]] = {}
-    key = f"-{digest(experiment)}-"
     for rank, folder in enumerate(folders):
-        former = {each.path: each.made_by for each in former_files(experiment, folder)}
-        files = {path: read_lines(path) for path in [*sorted(folder.glob(f"*/*{key}*.jsonl")), *former]}
-        pack = packs.read(folder, experiment.victim.name)
-        files |= {folder / name: _parse_once(pack[name], name) for name in pack if key in name}
-        for path, lines in files.items():
-            for line in lines:
-                if "made_by" in line:
-                    log = Log(former.get(path, line["made_by"]), path.relative_to(folder).as_posix())
-                    logs.setdefault(path.name, log).runs.append(line)
-                    order.setdefault(path.name, (-rank, line["started"]))
-                elif "index" in line and path.name in logs:
-                    logs[path.name].records.setdefault(line["index"], line)
+        for file, content in _files_of(experiment, folder):
+            log = read_log(content, file)
+            if log is None:
+                continue
+            # A file's name says what made it, so files of one name are parts of one log.
+            name = Path(file).name
+            if name in logs:
+                logs[name].add([*log.runs, *log.records.values()])
+            else:
+                logs[name] = log
+                order[name] = -rank, log.runs[0]["started"]
     return [logs[name] for name in sorted(logs, key=order.__getitem__, reverse=True)]
 
 
-def read_lines(path: Path) -> list[dict[str, Any]]:
+def _files_of(experiment: Experiment, folder: Path) -> Iterator[tuple[str, bytes]]:
+    """The path within the folder and the content of each file with the experiment's key, loose or packed."""
+    key = f"-{digest(experiment)}-"
+    for path in sorted(folder.glob(f"*/*{key}*.jsonl")):
+        yield path.relative_to(folder).as_posix(), path.read_bytes()
+    for file, content in packs.read(folder, experiment.victim.name).items():
+        if key in file:
+            yield file, content
+
+
+def read_log(content: bytes, file: str) -> Log | None:
+    """None if the file was cut off before its first header was whole."""
+    log = Log({}, file)
+    log.add(parse(content, file))
+    if not log.runs:
+        return None
+    log.made_by = log.runs[0]["made_by"]
+    return log
+
+
+def read_lines(path: Path) -> list[Line]:
     return parse(path.read_bytes(), path.name)
 
 
-def parse(content: bytes, name: str) -> list[dict[str, Any]]:
+def parse(content: bytes, name: str) -> list[Line]:
     lines = []
     for raw in content.splitlines():
-        with suppress(ValueError):  # cut off by a crash
-            if isinstance(line := json.loads(raw), dict) and isinstance(line.get("format"), int):
-                lines.append(line)
-    if (newest := max((line["format"] for line in lines), default=0)) > FORMAT:
-        raise RecordError(
-            f"{name} holds records of format {newest}, and this version of dynattn-lite "
-            f"reads up to format {FORMAT}: upgrade it, or use another output folder"
-        )
+        try:
+            line = json.loads(raw)
+        except ValueError:  # cut off by a crash
+            continue
+        if not isinstance(line, dict) or not isinstance(line.get("format"), int):
+            continue
+        if line["format"] > FORMAT:
+            raise RecordError(
+                f"{name} holds records of format {line['format']}, and this version of dynattn-lite "
+                f"reads up to format {FORMAT}: upgrade it, or use another output folder"
+            )
+        lines.append(line)
     return lines
-
-
-_parse_once = lru_cache(maxsize=1024)(parse)  # a chapter reads its records in its rehearsal too
 
 
 def encode(lines: Sequence[Mapping[str, Any]]) -> bytes:
@@ -98,27 +132,36 @@ class Writer:
 
     def __init__(self, folder: Path, experiment: Experiment, log: Log) -> None:
         self.path = folder / log.file
-        self.experiment, self.log = experiment, log
-        self._runs: dict[str, str] = {}
+        self.experiment = experiment
+        self.log = log
+        self._runs: dict[str, str] = {}  # the id of each machine's run
 
     def add(self, records: Sequence[Record], machine: Mapping[str, Any]) -> None:
-        lines: list[dict[str, Any]] = []
-        if not (run := self._runs.get(digest(machine))):
+        lines = []
+        run = self._runs.get(digest(machine))
+        if run is None:
             run = secrets.token_hex(3)
-            started = datetime.now(UTC).isoformat(timespec="seconds")
-            settings = json.loads(json.dumps(describe(self.experiment)), object_hook=_without_words)
-            about = {"started": started, "experiment": settings, "made_by": self.log.made_by}
-            lines.append({"format": FORMAT, "run": run, **about, **machine})
-        lines += [{"format": FORMAT, "run": run, **record} for record in records]
+            lines.append({"format": FORMAT, "run": run, **self._header(), **machine})
+        for record in records:
+            lines.append({"format": FORMAT, "run": run, **record})
         append(self.path, lines)
         self._runs[digest(machine)] = run
-        self.log.runs += [line for line in lines if "made_by" in line]
-        self.log.records |= {line["index"]: line for line in lines if "index" in line}
+        self.log.add(lines)
+
+    def _header(self) -> Line:
+        settings = json.dumps(describe(self.experiment, defaults=True))
+        return {
+            "started": datetime.now(UTC).isoformat(timespec="seconds"),
+            "experiment": json.loads(settings, object_hook=_without_words),
+            "made_by": self.log.made_by,
+        }
 
 
 def _without_words(settings: dict[str, Any]) -> dict[str, Any]:
-    """A list of words may come from private texts."""
-    return settings | {"words": digest(settings["words"])} if isinstance(settings.get("words"), list) else settings
+    """A list of words may come from private texts, so a header holds only its hash."""
+    if isinstance(settings.get("words"), list):
+        return settings | {"words": digest(settings["words"])}
+    return settings
 
 
 def append(path: Path, lines: Sequence[Mapping[str, Any]]) -> None:
@@ -126,9 +169,10 @@ def append(path: Path, lines: Sequence[Mapping[str, Any]]) -> None:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(path.parent / ".lock"), path.open("a+b") as stream:
-            if stream.seek(0, os.SEEK_END):
+            if stream.seek(0, os.SEEK_END) > 0:
                 stream.seek(-1, os.SEEK_END)
-                data = data if stream.read(1) == b"\n" else b"\n" + data
+                if stream.read(1) != b"\n":  # the last line was cut off
+                    data = b"\n" + data
             stream.write(data)
     except OSError as error:
         raise RecordError(

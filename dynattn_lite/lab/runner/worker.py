@@ -7,10 +7,10 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -18,11 +18,11 @@ from ..data.training_texts import TrainingTexts
 from ..experiments.base import Case, Experiment, Record
 from ..serving import Service, serve, speed
 from ..support import hardware, paths
-from ..support.keys import files_in
+from ..support.keys import files_in, users_classes
+from ..support.own_classes import stated_revisions
 from ..victims.folders import load_saved
 
 _one_task_at_a_time = threading.Lock()  # a worker holds one model, whatever its number of threads
-_checked: set[str] = set()
 
 
 class NeedsFiles(Exception):
@@ -30,7 +30,12 @@ class NeedsFiles(Exception):
 
 
 class OtherCode(Exception):
-    """The worker lacks a user's own classes, or holds another version of them."""
+    """The worker lacks a user's own classes, or may hold another version of them."""
+
+
+class Abilities(NamedTuple):
+    precision: str  # the one that suits the worker's hardware
+    has_gpu: bool
 
 
 @dataclass(frozen=True)
@@ -74,45 +79,56 @@ class Task:
     training: TrainingTexts | None = None
     sent: dict[str, dict[str, bytes]] = field(default_factory=dict, repr=False)
 
+    def with_files(self) -> "Task":
+        """The same task, carrying its weights and lexicon for a worker that lacks them."""
+        sent = {self.weights.fingerprint: self.weights.contents()}
+        if self.lexicon:
+            sent[self.lexicon.fingerprint] = self.lexicon.contents()
+        return replace(self, sent=sent)
+
+    def locate(self, files: Files) -> Path:
+        """Where the worker finds these files."""
+        if self.same_disk:
+            return files.path
+        return files.receive(self.sent)
+
 
 def perform(task: Task) -> tuple[list[Record], dict[str, Any]]:
     """The task's records, and a description of the machine that made them."""
-
-    def locate(files: Files) -> Path:
-        return files.path if task.same_disk else files.receive(task.sent)
-
+    victim = task.experiment.victim
     with _one_task_at_a_time, _one_thread(), hardware.ever_new_shapes():
-        folder, victim = locate(task.weights), task.experiment.victim
+        folder = task.locate(task.weights)
         model, tokenizer = _model(folder, victim.task is not None, task.precision, task.weights.fingerprint)
         service = _service(model, tokenizer, victim.task, task.training)
-        lexicon = locate(task.lexicon) if task.lexicon else None
+        lexicon = task.locate(task.lexicon) if task.lexicon else None
         start = time.perf_counter()
         results = task.experiment.measure(service, list(task.cases.values()), lexicon)
         seconds = round((time.perf_counter() - start) / len(results), 3)
         torch.cuda.empty_cache()  # the next victim may be trained while this worker waits
-    records = [
-        {"index": index, **case.record(result), "seconds": seconds}
-        for (index, case), result in zip(task.cases.items(), results, strict=True)
-    ]
+    records = []
+    for (index, case), result in zip(task.cases.items(), results, strict=True):
+        records.append({"index": index, **case.record(result), "seconds": seconds})
     return records, _machine()
 
 
-def perform_with(code: str, task: Task | bytes) -> tuple[list[Record], dict[str, Any]]:
-    """`perform`, if the user's code is the same here. The bytes come from the process that started this one."""
+def perform_pickled(pickled: bytes, revisions: list[list[str]]) -> tuple[list[Record], dict[str, Any]]:
+    """`perform`, if the user's classes have these revisions here too. The bytes come from the lab's own process."""
     try:
-        task = pickle.loads(task) if isinstance(task, bytes) else task
+        task = pickle.loads(pickled)
     except Exception as error:  # importing a user's module can raise anything
         raise OtherCode from error
-    assert isinstance(task, Task)
-    if code not in _checked and task.experiment.read_code() != code:
+    if revisions_of(task) != revisions:
         raise OtherCode
-    _checked.add(code)  # once, since running may change the code's own state
     return perform(task)
 
 
-def abilities() -> tuple[str, bool]:
-    """The precision that suits this worker, and whether it has a GPU."""
-    return hardware.precision(), hardware.device().type != "cpu"
+def revisions_of(task: Task) -> list[list[str]]:
+    """What the user's classes in a task state in this process."""
+    return [stated_revisions(kind) for kind in users_classes(task.experiment)]
+
+
+def abilities() -> Abilities:
+    return Abilities(hardware.precision(), has_gpu=hardware.device().type != "cpu")
 
 
 @lru_cache(maxsize=1)

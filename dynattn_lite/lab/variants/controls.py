@@ -56,16 +56,20 @@ class LatentNoise(LabDefence):
     @contextmanager
     def around(self, service: Service) -> Iterator[None]:
         backbone = find_backbones(service.model)[0]
-        source, batch = KeySource(None), {}
+        source = KeySource(None)
+        batch = {}
 
         def begin(_module: Any, _args: Any, inputs: dict[str, Any]) -> None:
             mask = inputs["attention_mask"]  # the service pads on the right
-            batch["read"] = (mask.sum(1) - 1) * backbone.causal
+            last = mask.sum(1) - 1
+            batch["read"] = last if backbone.causal else torch.zeros_like(last)
             batch["keys"] = source.keys(len(mask), mask.device)
 
         def add_noise(_module: Any, _args: Any, outputs: tuple[Any, ...]) -> tuple[Any, ...]:
-            hidden, place = outputs[0].clone(), (torch.arange(len(batch["read"])), batch["read"])
-            batch["keys"], vector = mix(batch["keys"], 0), hidden[place].float()
+            hidden = outputs[0].clone()
+            place = torch.arange(len(hidden)), batch["read"]
+            vector = hidden[place].float()
+            batch["keys"] = mix(batch["keys"], 0)  # each layer draws anew
             deviation = self.size * vector.square().mean(-1, keepdim=True).sqrt()
             hidden[place] = (vector + deviation * normal(batch["keys"], vector.shape[-1])).to(hidden)
             return hidden, *outputs[1:]
@@ -91,13 +95,14 @@ class Vote(LabDefence):
         check_count("draws", self.draws, least=2)
 
     def around(self, service: Service) -> Any:
-        if not is_random([each for each in service.defence if not getattr(each, "fixes_the_draws", False)], service):
+        if not any(is_random([each]) for each in service.defence):  # one by one, because a vote works under Keyed too
             raise ValueError("a vote needs a random defence beside it")
         return service.classifying(self._vote)
 
     def _vote(self, classify: Classify, rows: list[list[int]]) -> Tensor:
         logits = torch.stack([classify(rows) for _ in range(self.draws)])
-        labels = logits.argmax(-1)
-        support = (labels[:, None] == labels).sum(0)
-        winners = (labels == labels.gather(0, support.argmax(0)[None]))[..., None]  # the earliest draw breaks a tie
+        labels = logits.argmax(-1)  # [draws, texts]
+        votes = (labels[:, None] == labels).sum(0)  # how many draws agree with each draw
+        majority = labels.gather(0, votes.argmax(0)[None])  # the earliest draw breaks a tie
+        winners = (labels == majority)[..., None]
         return (logits * winners).sum(0) / winners.sum(0)

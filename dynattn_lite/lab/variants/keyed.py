@@ -1,8 +1,10 @@
 """Random draws that give each text only one answer."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
 
+import torch
 from torch import Tensor
 
 from ...engine.draws import row_seeds
@@ -10,7 +12,7 @@ from ..serving import Service
 from ..serving.lab_defence import LabDefence
 from ..serving.service import Classify
 from ..support.keys import seed_from
-from .randomness import Chance, what_draws
+from .randomness import is_random, may_draw_elsewhere
 
 
 @dataclass(frozen=True)
@@ -20,13 +22,25 @@ class Keyed(LabDefence):
     secret: int = 0
     fixes_the_draws = True
 
-    def around(self, service: Service) -> Any:
-        if not (draws := what_draws([each for each in service.defence if each != self], service)):
+    @contextmanager
+    def around(self, service: Service) -> Iterator[None]:
+        others = [each for each in service.defence if each != self]
+        if not is_random(others):
             raise ValueError("Keyed needs a random defence beside it")
-        if Chance.ELSEWHERE in draws:
-            raise ValueError("Keyed can fix only the draws that a ranker makes from its `keys`")
-        return service.classifying(self._keyed)
+        unchecked = any(map(may_draw_elsewhere, others))
 
-    def _keyed(self, classify: Classify, rows: list[list[int]]) -> Tensor:
+        def keyed(classify: Classify, rows: list[list[int]]) -> Tensor:
+            nonlocal unchecked
+            logits = self._classify(classify, rows)
+            if unchecked:  # a user's defence must answer its first batch the same way twice
+                if not torch.allclose(logits, self._classify(classify, rows), equal_nan=True):
+                    raise ValueError("Keyed can fix only the draws that come from `layer.uniform()` or from `keys`")
+                unchecked = False
+            return logits
+
+        with service.classifying(keyed):
+            yield
+
+    def _classify(self, classify: Classify, rows: list[list[int]]) -> Tensor:
         with row_seeds([seed_from(self.secret, str(row)) for row in rows]):
             return classify(rows)

@@ -9,12 +9,13 @@ from torch import Tensor
 from ...engine.draws import row_seeds
 from ..serving import Service
 from ..serving.service import Classify
+from ..support.own_classes import is_ours
 from .randomness import is_random
 
 
 def any_draws(service: Service, watch: bool = True) -> bool:
     """Even under `Keyed`, whose draws follow the tokens: rows that look alike may then differ."""
-    return any(is_random([each], service if watch else None) for each in service.defence)
+    return any(not is_ours(type(each)) or is_random([each]) for each in service.defence)
 
 
 def once_each(service: Service, look_of: Callable[[list[int]], tuple[int, ...]]) -> Any:

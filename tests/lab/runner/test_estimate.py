@@ -10,11 +10,12 @@ def test_the_forecast_of_queries_is_within_a_factor_of_two_of_the_published_reco
     for name, content in packs.read(paths.bundled("data", "results"), "all-minilm-l6-v2-amazon-fine").items():
         lines = records.parse(content, name)
         experiment = lines[0]["experiment"]
-        if experiment["kind"] == "Attack" and not experiment.get("defence"):
+        retired = {"unnoticed", "misspell"} & experiment.get("recipe", {}).keys()
+        if experiment["kind"] == "Attack" and not experiment.get("defence") and not retired:
             kind = {"Recipe": Recipe, "Unpractised": Unpractised}[experiment["recipe"].pop("kind")]
             recipe = kind(**experiment["recipe"])
             attacked = [line for line in lines if "words" in line]
             rates[recipe] = sum(each["queries"] for each in attacked) / sum(each["words"] for each in attacked)
-    assert {Recipe("pwws", erase=True), Recipe("pwws", unnoticed=10), Recipe("textfooler")} <= set(rates)
+    assert {Recipe("pwws", erase=True), Recipe("textfooler")} <= set(rates)
     for recipe, rate in rates.items():
         assert rate / 2 < recipe.queries_per_word < rate * 2, recipe

@@ -9,12 +9,9 @@ import pytest
 from safetensors.torch import load_file, save_file
 from test_audit import Page
 
-from dynattn_lite import DynamicAttention
-from dynattn_lite.lab import Attack, Data, Lab, Predict, Replay, Victim, audit
+from dynattn_lite.lab import Data, Lab, Predict, Victim, audit
 from dynattn_lite.lab.runner import pools
 from dynattn_lite.lab.runner.measuring import Workers
-from dynattn_lite.lab.runner.records import read_lines
-from dynattn_lite.lab.support.keys import digest, fingerprint
 from dynattn_lite.lab.victims import store
 
 SAMPLE = Data("sample", max_words=14)
@@ -22,7 +19,7 @@ SAMPLE = Data("sample", max_words=14)
 
 @pytest.fixture(autouse=True)
 def stored(tmp_path, monkeypatch):
-    """Works among a tiny model, an adapter, and what commit 2086782 stored for them."""
+    """Works among a tiny model, an adapter and a file of texts."""
     with tarfile.open(Path(__file__).parents[1] / "stored/format_1.tar.xz") as archive:
         for member in (each for each in archive if each.isfile()):
             (tmp_path / member.name).parent.mkdir(parents=True, exist_ok=True)
@@ -51,12 +48,6 @@ def rebase(adapter, base):
 
 def contents(folder):
     return {path.name: path.read_text("utf-8") for path in Path(folder).rglob("*") if path.is_file()}
-
-
-def as_saved_here(file, victim):
-    """The cached copy of a model notes the version of transformers, so its fingerprint is this machine's."""
-    (then,) = (value for name, value in read_lines(file)[0]["made_by"].items() if name.startswith("weights"))
-    file.write_text(file.read_text().replace(then, fingerprint(store.weights(victim))))
 
 
 @pytest.mark.parametrize("kind", ["model", "adapter"])
@@ -135,48 +126,3 @@ def test_a_hub_model_that_has_moved_is_measured_anew(adapted, lab, tmp_path, mon
     monkeypatch.setattr(Workers, "_resume", None)
     assert len(lab.run(experiment)) == 4  # records need no weights
     assert len(measured) == 8
-
-
-def test_an_audit_of_the_last_release_resumes_though_its_model_has_moved(measured):
-    for file in Path("audit").glob("records/*/*.jsonl"):
-        as_saved_here(file, Victim("model"))
-    then, files = json.loads(Path("audit/summary.json").read_text()), contents("audit/records")
-    now = audit("model", "texts.jsonl", n=3, out="audit")
-    assert len(measured) == 4 * 3  # the confirming attack and its replay, and the resubmitter on both models
-    assert now.keys() >= then.keys()
-    assert now["setting"] == then["setting"]
-    for name, measures in then["defences"].items():
-        assert now["defences"][name]["texts"].items() >= measures.pop("texts").items()
-        assert now["defences"][name].items() >= measures.items()
-    assert contents("audit/records").items() >= files.items()
-    measured.clear()
-    cut = min(Path("audit").glob("records/*/pwws-*"))
-    cut.write_bytes(cut.read_bytes()[:-20])
-    for _ in range(2):
-        audit(shutil.copytree("model", "copy", dirs_exist_ok=True), "texts.jsonl", n=3, out="audit")
-        assert len(measured) == 1
-    retrain("model")
-    with pytest.raises(ValueError, match="differs in its model"):
-        audit("model", "texts.jsonl", n=3, out="audit")
-
-
-def test_records_of_the_last_release_are_kept_unless_their_model_has_changed(measured):
-    trained = Victim("model", Data("sample"), epochs=1, train_texts=16)
-    transfer = Replay(Attack(Victim("model"), SAMPLE, "pwws", n=4), DynamicAttention(), victim=trained)
-    adapted = Predict(Victim("adapter"), SAMPLE, n=4)
-    as_saved_here(next(Path("lab").glob("records/adapter/*.jsonl")), adapted.victim)
-    Lab("lab").run({"transfer": transfer, "adapted": adapted})
-    assert not measured
-    Lab("lab").run(Predict(Victim("adapter"), SAMPLE, n=6))
-    assert measured == [4, 5]
-    retrain("model")
-    Lab("lab").run({"transfer": transfer, "adapted": adapted})
-    assert len(measured) == 2 + 3 * 4
-
-
-def test_weights_that_the_last_release_trained_from_a_folder_are_found(tmp_path):
-    victim = Victim("model", Data("sample"), epochs=1, train_texts=16)
-    settings = read_lines(next(Path("lab").glob("records/*/replay-*")))[0]["experiment"]["victim"]
-    key = digest(settings, fingerprint(Path("model")), victim.data.fingerprint())
-    (place := tmp_path / "cache/victims" / f"model-sample-fine-{key}").mkdir(parents=True)
-    assert store.place_of(victim) == place

@@ -17,7 +17,7 @@ from dynattn_lite import DefensiveDropout, DynamicAttention
 from dynattn_lite.lab import Attack, Data, Lab, Predict, Recipe, Replay, Victim
 from dynattn_lite.lab.runner import measuring
 from dynattn_lite.lab.runner.records import RecordError, Writer, read_lines, read_logs
-from dynattn_lite.lab.support.keys import describe, fingerprint
+from dynattn_lite.lab.support.keys import fingerprint
 from dynattn_lite.lab.victims import store
 
 N = 40
@@ -176,7 +176,8 @@ def test_a_newer_format_is_refused_and_left_alone(attack, unbroken, lab):
 def test_a_record_says_what_made_it_and_holds_no_text(attack, unbroken):
     (file,) = files(unbroken[1])
     run, first, *_ = read_lines(file)
-    assert run["experiment"] == describe(attack)
+    assert run["experiment"]["recipe"].items() >= {"name": "pwws", "max_changed": 0.2, "draws": 1}.items()
+    assert run["experiment"]["defence"][0] == {"kind": "DefensiveDropout", "rate": 0.1, "decoder": False}
     assert {name.split()[0] for name in run["made_by"]} == {"weights", "data", "folder", "lexicon", "precision"}
     assert run["versions"]["textattack"]
     assert first["seconds"] > 0
