@@ -5,7 +5,7 @@ from .controls import LatentNoise, RandomTokens, Vote
 from .keyed import Keyed
 from .proofreading import Proofread
 from .randomness import is_random
-from .rare_words import HideRare, RareAndAttended
+from .rare_words import HideRare
 
 __all__ = [
     "HideRare",
@@ -14,7 +14,6 @@ __all__ = [
     "LatentNoise",
     "Proofread",
     "RandomTokens",
-    "RareAndAttended",
     "Vote",
     "is_random",
 ]

@@ -36,8 +36,6 @@ DEFENCES = {
     "vote": (PAPER, variants.Vote()),
     "keyed": (PAPER, variants.Keyed()),
     "hide rare": variants.HideRare(3),
-    "rare and attended": variants.RareAndAttended(3, PAPER),
-    "proofread": variants.Proofread(10),
 }
 EXPERIMENTS = {name: Predict(VICTIM, DATA, each, n=2, draws=2) for name, each in DEFENCES.items()} | {
     "pwws": ATTACK,

@@ -25,7 +25,7 @@ VICTIM, DATA = Victim("hub/model"), Data("sample")
 def classes():
     """Every public class of ours that a key can hold, under its stored name."""
     root = Path(dynattn_lite.__file__).parent
-    importlib.import_module("dynattn_lite.lab.auditing.evaluation")  # and so the audit's own recipe
+    importlib.import_module("dynattn_lite.lab.auditing.attack")  # the audit's own recipe
     for package in ("defences", "lab.attacks", "lab.data", "lab.experiments", "lab.victims"):
         for module in pkgutil.iter_modules([root.joinpath(*package.split("."))]):
             if not module.ispkg and module.name != "fused_kernels":  # those need TextAttack or Triton
@@ -57,7 +57,8 @@ def test_a_name_that_has_gone_is_retired_and_never_used_again(classes):
         return {*table, *(f"{kind}.{field}" for kind in table for field in table[kind])}
 
     today = names({name: [field.name for field in keys.keyed_fields(kind)] for name, kind in classes.items()})
-    assert not names(format_1.DEFAULTS) - today, f"in {TABLE}: move these from DEFAULTS to RETIRED"
+    gone = names(format_1.DEFAULTS) - today
+    assert not gone, f"in {TABLE}: move {sorted(gone)} from DEFAULTS to RETIRED"
     assert not today & set(format_1.RETIRED), "stored records hold these names, so choose others"
 
 
@@ -79,7 +80,8 @@ def test_every_published_header_gives_its_files_key(published, classes):
     checked = 0
     for file, lines in published.items():
         settings = format_1.with_defaults(lines[0]["experiment"])
-        if not re.search(f"'({retired}|words|FileData)':?[ ,]", str(settings)):  # those cannot be built from a header
+        # A header holds only a hash of a list of words, or of a user's texts.
+        if not re.search(f"'({retired}|KnownWords|FileData|OwnData)'", str(settings)):
             assert keys.digest(build(settings)) == file.split("-")[-2], file
             checked += 1
     assert checked > len(published) / 2

@@ -1,11 +1,7 @@
 """Which defences count as random, against what they do on a real model."""
 
-import random
-import secrets
-from contextlib import nullcontext
 from dataclasses import dataclass
 
-import numpy as np
 import pandas as pd
 import pytest
 import tiny
@@ -14,16 +10,13 @@ import torch
 from dynattn_lite import Defence, DefensiveDropout, DynamicAttention, KnownWords, ProTransformer, defend
 from dynattn_lite.lab import Predict, Recipe, Victim, variants
 from dynattn_lite.lab.analysis import checks
-from dynattn_lite.lab.contest import Contest
-from dynattn_lite.lab.serving import models, serve
+from dynattn_lite.lab.serving import serve
 from dynattn_lite.lab.variants import (
     HideRare,
     Keyed,
     LabDefence,
     LatentNoise,
-    Proofread,
     RandomTokens,
-    RareAndAttended,
     Vote,
     is_random,
 )
@@ -31,12 +24,6 @@ from dynattn_lite.lab.variants import (
 FIXED, PATIENT = {"beta": 0, "m": (0.3, 0.3)}, Recipe("pwws", draws=16, confirm=8)
 SOURCES = {
     "keys": lambda keys: (keys % 1000)[:, None] / 1000,
-    "copied keys": lambda keys: torch.from_dlpack(torch.utils.dlpack.to_dlpack(keys))[:, None] % 1000 / 1000,
-    "torch": lambda _: torch.rand(()),
-    "random": lambda _: random.random(),
-    "numpy": lambda _: np.random.rand(),
-    "its own generator": lambda _: secrets.randbelow(1000) / 1000,
-    "a rare coin": lambda _: float(random.random() < 1e-9),
     "nothing": lambda keys: torch.ones(len(keys), 1, device=keys.device),
 }
 
@@ -60,6 +47,14 @@ class Mine(DynamicAttention):
         return rank
 
 
+class Fixed(Mine):
+    draws_at_random = False
+
+
+class Drawing(Mine):
+    draws_at_random = True
+
+
 @dataclass(frozen=True)
 class Undeclared(LabDefence):
     def around(self, service):
@@ -70,6 +65,12 @@ class Undeclared(LabDefence):
 class Dimmed(Defence):
     def weigh_keys(self, scores, layer):
         return layer.uniform()
+
+
+@dataclass(frozen=True)
+class Dice(Defence):
+    def weigh_keys(self, scores, layer):
+        return torch.rand_like(scores)
 
 
 @pytest.fixture
@@ -87,9 +88,6 @@ BUILT_IN = [
     (RandomTokens(**FIXED),),
     (LatentNoise(0.5),),
     (HideRare(2),),
-    (Proofread(10),),
-    (RareAndAttended(2, DynamicAttention()),),
-    (RareAndAttended(2, DynamicAttention(**FIXED)),),
     (DefensiveDropout(), Vote()),
     (DynamicAttention(), Keyed()),
     (RandomTokens(**FIXED), Keyed()),
@@ -97,9 +95,9 @@ BUILT_IN = [
 ]
 
 
-def test_every_built_in_defence_does_as_it_says_and_no_model_is_loaded_to_ask(service, monkeypatch):
-    monkeypatch.setattr(models, "load_tokenizer", lambda _: pytest.fail("a tokenizer was loaded"))
+def test_every_built_in_defence_does_as_it_says(service):
     assert {type(each).__name__ for setting in BUILT_IN for each in setting} > {*variants.__all__} - {
+        "Proofread",
         "LabDefence",
         "is_random",
     }
@@ -108,51 +106,31 @@ def test_every_built_in_defence_does_as_it_says_and_no_model_is_loaded_to_ask(se
         for seed in range(6):
             with service.defended(setting):  # anew, or a shortcut would remember its answer
                 answers.add(tuple(service.ask([tiny.text(30)], [seed])[0].tolist()))
-        assert (len(answers) > 1) == is_random(setting, "a model") == is_random(setting), setting
+        assert (len(answers) > 1) == is_random(setting), setting
 
 
-@pytest.mark.parametrize("source", SOURCES)
-def test_a_contest_keeps_its_draws_for_a_ranker_that_draws(small_bert, sample, source):
-    contest = Contest(Victim(small_bert), sample, n=4, clean=4)
-    setting, draws = (Mine(**FIXED, source=source, word="film"),), source != "nothing"
-    assert contest.attack(PATIENT, setting).recipe == (PATIENT if draws else Recipe("pwws"))
-    assert contest.predict(setting).draws == (3 if draws else 1)
-    assert contest.transfer(PATIENT, setting).draws == (4 if draws else 1)
-    assert contest.judge(contest.attack(PATIENT), setting).draws == (10 if draws else 1)
+def test_a_vote_needs_any_draw_and_a_key_needs_one_from_keys(service):
+    def ask(*setting):
+        with service.defended(setting):
+            service.ask(["w1 w2 w3 w4 w5 w6 w7"])
 
-
-def test_any_token_and_any_layer_is_watched(service):
-    for word in range(tiny.WORDS):
-        assert is_random([Mine(**FIXED, source="torch", word=f"w{word}", layer=word % tiny.LAYERS)], service)
-    assert not is_random([Mine(**FIXED, source="torch", layer=tiny.LAYERS)], service)
-
-
-def test_what_cannot_be_watched_counts_as_random(service, tmp_path):
-    assert is_random([Mine(**FIXED)])
-    assert is_random([Mine(**FIXED)], str(tmp_path))
-    assert is_random([Mine(**FIXED, source="a KeyError")], service)
-    assert is_random([Undeclared()], service)
-    assert is_random([Undeclared(), Keyed()], service)
-
-
-@pytest.mark.parametrize(("source", "votes", "keyed"), [("keys", 1, 1), ("torch", 1, 0), ("nothing", 0, 0)])
-def test_a_vote_needs_any_draw_and_a_key_needs_one_from_keys(service, source, votes, keyed):
-    mine = Mine(**FIXED, source=source)
-    for beside, works in [(Vote(), votes), (Keyed(), keyed)]:
-        refused = pytest.raises(ValueError, match=r"random defence|from its `keys`")
-        with nullcontext() if works else refused, service.defended((mine, beside)):
-            service.ask([tiny.text(9)])
-    assert is_random([mine, Keyed()], service) == (source == "torch")
+    ask(Mine(**FIXED, source="keys"), Keyed())
+    ask(Undeclared(), Vote())
+    for beside in (Vote(), Keyed()):
+        with pytest.raises(ValueError, match="random defence"):
+            ask(Fixed(**FIXED), beside)
+    with pytest.raises(ValueError, match="from `keys`"):
+        ask(Keyed(), Dice())
+    assert is_random([Undeclared(), Keyed()])
+    assert not is_random([Fixed(), Keyed()])
 
 
 @pytest.mark.parametrize(
     ("setting", "passes"),
     [
-        ((HideRare(2), Mine(**FIXED, source="keys")), 4),
+        ((HideRare(2),), 1),
         ((HideRare(2), Undeclared()), 4),
-        ((Proofread(10), Mine(**FIXED, source="numpy")), 4),
-        ((Proofread(10), Undeclared()), 4),
-        ((Proofread(10), Mine(**FIXED)), 1),
+        ((HideRare(2), Fixed(**FIXED)), 4),  # it may read the hidden words
     ],
 )
 def test_no_shortcut_freezes_a_draw(service, setting, passes):
@@ -163,17 +141,12 @@ def test_no_shortcut_freezes_a_draw(service, setting, passes):
     assert len(rows) == passes
 
 
-def test_a_ranker_that_would_be_ignored_is_refused():
-    with pytest.raises(TypeError, match="ignore RandomTokens"):
-        RareAndAttended(2, RandomTokens())
-
-
-def test_a_frozen_draw_is_named_only_where_one_was_seen(small_bert, sample):
+def test_a_frozen_draw_is_named_only_where_one_is_declared(small_bert, sample):
     def problems(*setting):
         frame = pd.DataFrame({"p_true": [[0.7, 0.7]] * 9})
         return checks.problems({0: Predict(Victim(small_bert), sample, setting, n=9, draws=2)}, {0: frame})
 
-    assert "frozen" in problems(Mine(**FIXED, source="keys", word="film"), KnownWords(["film"]))[0]
+    assert "frozen" in problems(Drawing(**FIXED), KnownWords(["film"]))[0]
     assert not problems(Mine(**FIXED), KnownWords(["film"]))
     assert not problems(Undeclared())
 
@@ -190,10 +163,10 @@ def test_a_users_defence_is_random_unless_its_own_class_says_not():
         def mix_values(self, maps, values):
             return maps @ values * torch.rand(())
 
-    class Renamed(ProTransformer):
-        pass
-
-    assert [is_random([kind()]) for kind in (Dimmed, Steady, Shaken, NoisyMean, Renamed)] == [1, 0, 1, 1, 0]
+    assert [is_random([kind()]) for kind in (Dimmed, Steady, Shaken, NoisyMean)] == [1, 0, 1, 1]
+    assert is_random([Mine(**FIXED)])
+    assert not is_random([Fixed(**FIXED)])
+    assert is_random([Fixed(m=(0.1, 0.2))])  # its ranker draws nothing, but m is still drawn
 
 
 def test_the_lab_takes_a_users_defence_as_it_is(lab, victim, sample):

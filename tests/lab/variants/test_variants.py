@@ -10,12 +10,12 @@ import tiny
 import torch
 
 from dynattn_lite import DefensiveDropout, DynamicAttention, KnownWords, defend, record_attention
-from dynattn_lite.defences.words import WordList, words_in
+from dynattn_lite.defences.words import words_in
 from dynattn_lite.lab import Attack, Data, Predict, Recipe, Replay, Victim, apply_edits, load_victim, metrics
 from dynattn_lite.lab.contest import Contest, chosen
 from dynattn_lite.lab.data import lexicons
 from dynattn_lite.lab.serving import serve
-from dynattn_lite.lab.variants import HideRare, Keyed, LatentNoise, RandomTokens, RareAndAttended, Vote, is_random
+from dynattn_lite.lab.variants import HideRare, Keyed, LatentNoise, RandomTokens, Vote, is_random
 from dynattn_lite.lab.victims import fitting, train
 from dynattn_lite.lab.victims.hardening import AdversarialTraining, Practice
 
@@ -27,7 +27,6 @@ SETTINGS = {
     "keyed": (DROPOUT, Keyed()),
     "keyed vote": (DROPOUT, Keyed(), Vote(3)),
     "known words": (HideRare(2),),
-    "rare and attended": (RareAndAttended(2, DynamicAttention(0, (0.1, 0.4))),),
 }
 
 
@@ -58,25 +57,6 @@ def test_random_tokens_are_as_many_as_the_top_ones_and_evenly_spread():
     assert (picked.sum(-1) == 3).all() and not picked[..., [0, -1]].any()
     assert (picked[..., 1:-1].float().mean((0, 1)) - 0.3).abs().max() < 0.05
     assert not torch.equal(picked[0], picked[1])
-
-
-def test_rare_and_attended_takes_the_top_rare_tokens_and_no_common_one():
-    service, text = service_of(), "w0 w1 w2 w3 w4 w5 w6 w7 w9 w11"
-    rare = torch.tensor([False, *(int(word[1:]) % 2 == 0 for word in text.split()), False])
-    for share, expected in [(0.2, 2), (0.8, 4)]:
-        setting = (RareAndAttended(2, DynamicAttention(0, (share, share))),)
-        with service.defended(setting), record_attention(service.model) as seen:
-            service.ask([text])
-        for scores, picked in zip(seen.scores, seen.chosen, strict=True):
-            top = scores[0].masked_fill(~rare, -1).topk(expected).indices
-            assert picked[0].nonzero().flatten().tolist() == sorted(top.tolist())
-
-
-def test_the_rare_words_are_listed_once_and_not_in_each_pass(monkeypatch):
-    service = service_of()
-    with service.defended(SETTINGS["rare and attended"]):
-        monkeypatch.setattr(WordList, "__init__", lambda *_: pytest.fail("the word list was built again"))
-        assert service.ask([tiny.text(14)])[0].isfinite().all()
 
 
 @pytest.mark.parametrize(("kind", "read"), [("bert", 0), ("gpt2", 10)])
