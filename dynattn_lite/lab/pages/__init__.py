@@ -1,6 +1,6 @@
 """What the chapters share: their set-up, their tables and their figures."""
 
-from . import diagram
+from . import diagram, threats
 from .chapter import Chapter
 from .diagram import overview
 from .display import changes, quote, say, sentences, show, tokens
@@ -34,6 +34,7 @@ __all__ = [
     "sentences",
     "show",
     "table",
+    "threats",
     "tokens",
     "tradeoff",
     "with_beta",
