@@ -18,7 +18,7 @@ from torch.utils._pytree import tree_leaves
 from transformers import AutoModel, AutoTokenizer, BertConfig
 
 from dynattn_lite import Defence, DefensiveDropout, DynamicAttention, defend
-from dynattn_lite.engine import backbones
+from dynattn_lite.engine import refusals
 from dynattn_lite.lab.studies.profiles import BERT_BASE
 
 LAYERS = 12
@@ -57,7 +57,7 @@ def count(defences: Sequence[Defence], tokenizer: Any, texts: int, tokens: int, 
         model = AutoModel.from_config(BertConfig(num_hidden_layers=layers), attn_implementation="sdpa").half().eval()
         ids = torch.empty(texts, tokens, dtype=torch.long)
     with (
-        patch.object(backbones, "refuse_tracing"),
+        patch.object(refusals, "_has_no_values", return_value=False),
         defend(model, *defences, tokenizer=tokenizer) if defences else nullcontext(),
         torch.inference_mode(),
         Tally() as tally,

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -16,6 +17,7 @@ from ...engine.tokens import SpecialTokens
 from ..attacks import apply_edits
 from ..data import Data
 from ..serving import Client, Service
+from ..support import hardware
 from ..support.keys import seed_from
 from ..support.validation import check_count
 from ..victims import Victim
@@ -93,21 +95,22 @@ class Noisy(Experiment):
 
     def measure_one(self, service: Service, case: Case, truth: Any, lexicon: Path | None) -> Record:
         client = Client(service, self.seed_for(case.text))
-        return service.exclusively(
-            lambda: {"survived": [self._survived(client, case, truth, each) for each in self.distances]}
-        )
+        survived = []
+        for distance in self.distances:
+            survived.append(service.exclusively(partial(self._survived, client, case, truth=truth, distance=distance)))
+        return {"survived": survived}
 
-    def _survived(self, client: Client, case: Case, truth: int, distance: float) -> int:
+    def _survived(self, client: Client, case: Case, *, truth: int, distance: float) -> int:
         service = client.service
         (ids,) = service.encode([case.text.text])
-        own = SpecialTokens.of(service.tokenizer).in_ids(torch.tensor([ids]), None).text[0]
+        is_text = SpecialTokens.of(service.tokenizer).in_ids(torch.tensor([ids]), None).text[0]
         width = service.model.get_input_embeddings().embedding_dim
-        stream = torch.Generator().manual_seed(seed_from(self.seed, case.text.id, self.share, distance))
+        rng = torch.Generator().manual_seed(seed_from(self.seed, case.text.id, self.share, distance))
         done = 0
         while done < self.copies:
             size = min(self.copies - done, max(1, service.batch_tokens // len(ids)), 3 * done or _FIRST_BATCH)
-            noise = torch.stack([draw_noise(own, self.share, distance, width, stream) for _ in range(size)])
-            wrong = _logits(service, ids, noise, client.next_seeds(size)).argmax(-1) != truth
+            noise = torch.stack([draw_noise(is_text, self.share, distance, width, rng) for _ in range(size)])
+            wrong = _noisy_logits(client, ids, noise).argmax(-1) != truth
             if wrong.any():
                 first = int(wrong.int().argmax())
                 client.queries -= size - first - 1  # so that later draws do not depend on the size of a batch
@@ -116,13 +119,13 @@ class Noisy(Experiment):
         return done
 
 
-def draw_noise(own: Tensor, share: float, distance: float, width: int, stream: torch.Generator) -> Tensor:
+def draw_noise(own: Tensor, share: float, distance: float, width: int, rng: torch.Generator) -> Tensor:
     """``[tokens, width]`` noise, zero but for a random share of the tokens that `own` marks."""
     places = own.nonzero()[:, 0]
     count = max(1, math.floor(round(share * len(places), 9)))
-    chosen = places[torch.randperm(len(places), generator=stream)[:count]]
+    chosen = places[torch.randperm(len(places), generator=rng)[:count]]
     noise = torch.zeros(len(own), width)
-    noise[chosen] = torch.randn(len(chosen), width, generator=stream) * distance / math.sqrt(width)
+    noise[chosen] = torch.randn(len(chosen), width, generator=rng) * distance / math.sqrt(width)
     return noise
 
 
@@ -134,10 +137,29 @@ def swapped_words(text: str, edits: Sequence[Sequence[Any]]) -> Iterator[tuple[s
         text = apply_edits(text, [(start, end, new)])
 
 
-def _logits(service: Service, ids: list[int], noise: Tensor, seeds: Sequence[int]) -> Tensor:
-    def add(_module: Any, _inputs: Any, embeddings: Tensor) -> Tensor:
-        # The defence looks up special tokens in the same table.
-        return embeddings + noise.to(embeddings) if embeddings.shape == noise.shape else embeddings
+def _noisy_logits(client: Client, ids: list[int], noise: Tensor) -> Tensor:
+    """One query for each copy's noise, in batches that the GPU's memory holds."""
+    service = client.service
+    seeds = client.next_seeds(len(noise))
 
-    with service.model.get_input_embeddings().register_forward_hook(add), torch.inference_mode(), row_seeds(seeds):
+    def in_batches_of(size: int) -> Tensor:
+        logits = []
+        for start in range(0, len(noise), size):
+            with row_seeds(seeds[start : start + size]):
+                logits.append(_logits(service, ids, noise[start : start + size]))
+        return torch.cat(logits)
+
+    logits, size = hardware.fit_in_memory(in_batches_of, len(noise))
+    if size < len(noise):
+        service.batch_tokens = size * len(ids)
+    return logits
+
+
+def _logits(service: Service, ids: list[int], noise: Tensor) -> Tensor:
+    def add_noise(_module: Any, _inputs: Any, embeddings: Tensor) -> Tensor:
+        if embeddings.shape != noise.shape:  # the defence looks up special tokens in the same table
+            return embeddings
+        return embeddings + noise.to(embeddings)
+
+    with service.model.get_input_embeddings().register_forward_hook(add_noise), torch.inference_mode():
         return service.logits(service.pad([ids] * len(noise)))

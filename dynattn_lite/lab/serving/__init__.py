@@ -5,9 +5,9 @@ from typing import Any
 from .client import Client
 from .completing import Completing
 from .generating import Generating
-from .service import Service
+from .service import LabDefence, Service
 
-__all__ = ["Client", "Generating", "Service", "serve"]
+__all__ = ["Client", "Generating", "LabDefence", "Service", "serve"]
 
 
 def serve(model: Any, tokenizer: Any, task: str | None = None, **options: Any) -> Service:
@@ -17,10 +17,8 @@ def serve(model: Any, tokenizer: Any, task: str | None = None, **options: Any) -
     >>> logits.shape
     torch.Size([2])
     """
-    writer = Generating if model.config.is_encoder_decoder else Completing
-    kind = writer if _writes(model) else Service
-    return kind(model, tokenizer, task, **options)
-
-
-def _writes(model: Any) -> bool:
-    return bool(model.can_generate() and model.get_output_embeddings() is not None)
+    if not model.can_generate() or model.get_output_embeddings() is None:
+        return Service(model, tokenizer, task, **options)
+    if model.config.is_encoder_decoder:
+        return Generating(model, tokenizer, task, **options)
+    return Completing(model, tokenizer, task, **options)

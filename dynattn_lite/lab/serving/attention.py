@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from contextlib import nullcontext
 from typing import NamedTuple
 
 import torch
@@ -35,26 +34,36 @@ class Attended(NamedTuple):
     def overlap(self, other: Attended) -> float:
         """The share of the two texts' attentive tokens that both have."""
         ours, theirs = set(self.attentive()), set(other.attentive())
-        return len(ours & theirs) / len(ours | theirs) if ours | theirs else 1.0
+        if not ours and not theirs:
+            return 1.0
+        return len(ours & theirs) / len(ours | theirs)
 
     def deviation(self) -> float:
         """σ(A_s) in the least even of the last layers. A_s is scaled to a mean of 1, whatever the number of heads."""
+        if len(self.ids) < 2:
+            return 0.0
         last = self.scores[-LAYERS:]
-        return float((last.std(dim=1) / last.mean(dim=1)).max()) if len(self.ids) > 1 else 0.0
+        return float((last.std(dim=1) / last.mean(dim=1)).max())
 
 
 def attend(service: Service, rows: Sequence[list[int]], seeds: Sequence[int] | None = None) -> list[Attended]:
     """Run encoded texts through a classifier, with whatever defence is on it. `seeds` fixes each one's draws."""
 
     def run(batch: Sequence[int]) -> list[Attended]:
-        with row_seeds([seeds[i] for i in batch]) if seeds else nullcontext():
-            return attend_together(service, [rows[i] for i in batch])
+        batch_rows = [rows[i] for i in batch]
+        if not seeds:
+            return attend_together(service, batch_rows)
+        with row_seeds([seeds[i] for i in batch]):
+            return attend_together(service, batch_rows)
 
-    places = range(len(rows))
+    indices = range(len(rows))
     if service.fills_batches:
-        return service.map_batches(run, places, lambda i: len(rows[i]))
+        return service.map_batches(run, indices, lambda i: len(rows[i]))
     size = max(1, service.batch_tokens // max(map(len, rows), default=1))
-    return [each for start in places[::size] for each in run(places[start : start + size])]
+    attended = []
+    for start in range(0, len(rows), size):
+        attended.extend(run(indices[start : start + size]))
+    return attended
 
 
 def attend_together(service: Service, rows: Sequence[list[int]]) -> list[Attended]:
@@ -65,5 +74,10 @@ def attend_together(service: Service, rows: Sequence[list[int]]) -> list[Attende
     ids = batch["input_ids"].cpu()
     real = slice(-ids.shape[1], None)  # virtual tokens come first
     scores = torch.stack(seen.scores, 1)[..., real].cpu()
-    places = [own.nonzero()[:, 0].tolist() for own in seen.candidates[0][:, real].cpu()]
-    return [Attended(ids[i, own], scores[i][:, own], logits[i], own) for i, own in enumerate(places)]
+    attended = []
+    for row, is_text in enumerate(seen.candidates[0][:, real].cpu()):
+        places = is_text.nonzero()[:, 0].tolist()
+        attended.append(
+            Attended(ids=ids[row, places], scores=scores[row][:, places], logits=logits[row], places=places)
+        )
+    return attended

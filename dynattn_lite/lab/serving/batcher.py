@@ -19,9 +19,11 @@ class _Question(NamedTuple):
 
 
 class Batcher:
+    """Works on `width` items at once. Whoever holds `lock` has the models and their tokenizers to itself."""
+
     def __init__(self, width: int) -> None:
         self._width = width
-        self.turn = threading.RLock()
+        self.lock = threading.RLock()
         self._questions: dict[Answering, list[_Question]] = {}
         self._unfinished = 0
         self._stopped = False
@@ -33,23 +35,23 @@ class Batcher:
             try:
                 return work(item)
             finally:
-                with self.turn:
+                with self.lock:
                     self._unfinished -= 1
                     self._answer_if_all_wait()
 
         with ThreadPoolExecutor(self._width) as threads:
             try:
-                with self.turn:  # or the pool could count on a thread that has ended one text, and start too few
+                with self.lock:  # or the pool could count on a thread that has ended one text, and start too few
                     results = threads.map(work_then_leave, items)
                 return list(results)
             finally:
-                with self.turn:  # after an error or Ctrl-C, the others end at their next question
+                with self.lock:  # after an error or Ctrl-C, the others end at their next question
                     self._stopped = True
                     self._answer_if_all_wait()
 
     def ask(self, answer: Answering, texts: Sequence[str], seeds: Sequence[int] | None) -> list[Any]:
         question = _Question(texts, seeds, Future())
-        with self.turn:
+        with self.lock:
             if self._stopped:
                 raise RuntimeError("the other texts of this batch have stopped")
             self._questions.setdefault(answer, []).append(question)
@@ -57,7 +59,9 @@ class Batcher:
         return question.reply.result()
 
     def _answer_if_all_wait(self) -> None:
-        if not self._stopped and sum(map(len, self._questions.values())) < min(self._unfinished, self._width):
+        asking = sum(map(len, self._questions.values()))
+        running = min(self._unfinished, self._width)
+        if asking < running and not self._stopped:
             return
         waiting, self._questions = self._questions, {}
         for answer, questions in waiting.items():
@@ -65,12 +69,19 @@ class Batcher:
 
 
 def _reply(answer: Answering, questions: Sequence[_Question]) -> None:
-    seeds = [seed for question in questions for seed in question.seeds or ()]
+    texts: list[str] = []
+    seeds: list[int] = []
+    for question in questions:
+        texts.extend(question.texts)
+        seeds.extend(question.seeds or ())
     try:
-        answers = iter(answer([text for question in questions for text in question.texts], seeds or None))
+        answers = answer(texts, seeds or None)
     except Exception as error:
         for question in questions:
             question.reply.set_exception(error)
-    else:
-        for question in questions:
-            question.reply.set_result([next(answers) for _ in question.texts])
+        return
+    start = 0
+    for question in questions:
+        end = start + len(question.texts)
+        question.reply.set_result(list(answers[start:end]))
+        start = end

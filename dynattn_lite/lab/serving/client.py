@@ -9,20 +9,19 @@ class Client:
     """One user of a service. Every query is counted, and every query of a defended model is a fresh draw."""
 
     def __init__(self, service: Service, seed: int) -> None:
-        self.service, self.seed = service, seed
+        self.service = service
+        self.seed = seed
         self.queries = 0
         self._known: dict[str, Answer] = {}
 
     def __call__(self, texts: Sequence[str]) -> list[Answer]:
-        seeds = self.next_seeds(len(texts))
         if self.service.defence:
-            answers = [self._known.pop(text, None) for text in texts]
-            places = [i for i, answer in enumerate(answers) if answer is None]
-            drawn = iter(self.service.ask([texts[i] for i in places], [seeds[i] for i in places]) if places else ())
-            return [next(drawn) if answer is None else answer for answer in answers]
-        # An undefended model would only repeat itself.
+            return self._draw(texts)
+        # An undefended model would only repeat itself, so it is asked about each text once.
+        self.queries += len(texts)
         new = [text for text in dict.fromkeys(texts) if text not in self._known]
-        self._known.update(zip(new, self.service.ask(new) if new else [], strict=True))
+        if new:
+            self.remember(new, self.service.ask(new))
         return [self._known[text] for text in texts]
 
     def remember(self, texts: Sequence[str], answers: Sequence[Answer]) -> None:
@@ -30,5 +29,21 @@ class Client:
         self._known.update(zip(texts, answers, strict=True))
 
     def next_seeds(self, count: int) -> list[int]:
+        """Count so many queries, and return the seed of each one's draws."""
+        first = self.seed * 2**15 + self.queries
         self.queries += count
-        return [(self.seed * 2**15 + query) % 2**63 for query in range(self.queries - count, self.queries)]
+        return [seed % 2**63 for seed in range(first, first + count)]
+
+    def _draw(self, texts: Sequence[str]) -> list[Answer]:
+        answers = []
+        new_indices, new_texts, new_seeds = [], [], []
+        for index, (text, seed) in enumerate(zip(texts, self.next_seeds(len(texts)), strict=True)):
+            answers.append(self._known.pop(text, None))
+            if answers[index] is None:
+                new_indices.append(index)
+                new_texts.append(text)
+                new_seeds.append(seed)
+        if new_texts:
+            for index, answer in zip(new_indices, self.service.ask(new_texts, new_seeds), strict=True):
+                answers[index] = answer
+        return answers

@@ -2,30 +2,37 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from transformers import PreTrainedTokenizerFast
 
-from .models import max_tokens
+from . import models
 
+TextOrPair = str | tuple[str, str]
 _TYPED_SINGLES = ("xlnet", "funnel")  # the token that they classify from has a type of its own
 
 
 class _TypedRow(list[int]):
-    """Tokens that carry their types through any detour."""
+    """Token ids that carry their token types with them."""
 
     types: Sequence[int] = ()
 
 
 class Encoding:
-    """`task` is what the model reads before each text."""
+    """Tokenizes and pads texts for one model. `task` is what the model reads before each text."""
 
     def __init__(self, model: Any, tokenizer: Any, task: str | None = None) -> None:
-        self.model, self.tokenizer, self.task = model, tokenizer, task
-        self.max_tokens = max_tokens(model, tokenizer)
+        models.prepare(model, tokenizer)
+        self.model = model
+        self.tokenizer = tokenizer
+        self.task = task
+        self.max_tokens = models.max_tokens(model, tokenizer)
+        self._pad_id = models.pad_id_of(model)
+        self._singles_have_types = model.config.model_type in _TYPED_SINGLES
         self._rewrite: Callable[[str], str] = lambda text: text
 
     @contextmanager
@@ -38,51 +45,88 @@ class Encoding:
         finally:
             self._rewrite = earlier
 
-    def encode(self, texts: Sequence[str | tuple[str, str]]) -> list[list[int]]:
-        distinct = dict.fromkeys(texts)  # on a GPU, a text takes longer to tokenize than to draw again
-        tokenize, task = partial(self.tokenizer, truncation=True, max_length=self.max_tokens), self.task or ""
-        ids: dict[str | tuple[str, str], list[int]] = {}
-        typed = self.model.config.model_type in _TYPED_SINGLES
-        if singles := [text for text in distinct if not (typed or isinstance(text, tuple))]:
-            rows = tokenize([task + self._rewrite(text) for text in singles], return_token_type_ids=False)
-            ids.update(zip(singles, rows["input_ids"], strict=True))
-        for text in (text for text in distinct if text not in ids):
-            first, *second = map(self._rewrite, text if isinstance(text, tuple) else [text])
-            found = tokenize(task + first, *second)
-            ids[text] = row = _TypedRow(found["input_ids"])
-            row.types = found.get("token_type_ids", ())
-        return [ids[text] or [self.tokenizer.pad_token_id] for text in texts]  # GPT-2 makes nothing of ""
+    def encode(self, texts: Sequence[TextOrPair]) -> list[list[int]]:
+        """Each text's token ids, truncated to the model's length. A repeated text is tokenized once."""
+        rows: dict[TextOrPair, list[int]] = {}
+        singles = []
+        for text in dict.fromkeys(texts):
+            if isinstance(text, tuple):
+                rows[text] = self._encode_with_types(*text)
+            elif self._singles_have_types:
+                rows[text] = self._encode_with_types(text)
+            else:
+                singles.append(text)
+        if singles:
+            rows.update(zip(singles, self._encode_singles(singles), strict=True))
+        return [rows[text] or [self._pad_id] for text in texts]  # GPT-2 makes no token of ""
 
     def pad(self, rows: Sequence[list[int]]) -> dict[str, Tensor]:
-        width, filler = max(map(len, rows)), self.tokenizer.pad_token_id
-        if filler is None:
-            raise ValueError("the tokenizer has no padding token: set tokenizer.pad_token and config.pad_token_id")
-        ids = torch.from_numpy(np.array([row + [filler] * (width - len(row)) for row in rows], dtype=np.int64))
-        mask = torch.arange(width) < torch.tensor([len(row) for row in rows])[:, None]
-        batch = {"input_ids": ids, "attention_mask": mask.long()}
-        if any(types := [getattr(row, "types", ()) for row in rows]):
-            batch["token_type_ids"] = torch.tensor([[*each, *[0] * (width - len(each))] for each in types])
-        if self.model.config.model_type == "xlnet":  # it reads the last place, so its padding comes first
-            places = (torch.arange(width) + mask.sum(1, keepdim=True)) % width
-            batch = {name: each.gather(1, places) for name, each in batch.items()}
-        return {name: each.to(self.model.device) for name, each in batch.items()}
+        """The model's inputs, on its device."""
+        lengths = np.array(list(map(len, rows)))
+        mask = np.arange(lengths.max()) < lengths[:, None]
+        if self._padding_side == "left":
+            mask = mask[:, ::-1].copy()
+
+        ids = np.full(mask.shape, self._pad_id, dtype=np.int64)
+        ids[mask] = np.fromiter(chain.from_iterable(rows), dtype=np.int64)
+        batch = {"input_ids": ids, "attention_mask": mask.astype(np.int64)}
+        for index, row in enumerate(rows):
+            if isinstance(row, _TypedRow) and row.types:
+                if "token_type_ids" not in batch:
+                    batch["token_type_ids"] = np.zeros_like(ids)
+                batch["token_type_ids"][index, mask[index]] = row.types
+
+        device = self.model.device
+        return {name: torch.from_numpy(values).to(device) for name, values in batch.items()}
+
+    @property
+    def _padding_side(self) -> str:
+        return models.padding_side_of(self.model)
+
+    def _encode_singles(self, texts: list[str]) -> list[list[int]]:
+        task = self.task or ""
+        texts = [task + self._rewrite(text) for text in texts]
+        if not isinstance(self.tokenizer, PreTrainedTokenizerFast):
+            return list(self._tokenize(texts)["input_ids"])
+        # The ordinary call sets up the backend's truncation. The backend then does the rest without offsets or masks.
+        rows = [self._tokenize(texts[0])["input_ids"]]
+        for encoded in self.tokenizer.backend_tokenizer.encode_batch_fast(texts[1:]):
+            rows.append(encoded.ids)
+        return rows
+
+    def _encode_with_types(self, *parts: str) -> list[int]:
+        first, *second = map(self._rewrite, parts)
+        encoded = self._tokenize((self.task or "") + first, *second)
+        row = _TypedRow(encoded["input_ids"])
+        row.types = encoded.get("token_type_ids", ())
+        return row
+
+    def _tokenize(self, *texts: str | list[str]) -> Any:
+        return self.tokenizer(*texts, truncation=True, max_length=self.max_tokens)
 
 
-class _After:
+class _PairService:
     """A service that reads one text before each that it is given, so that an attack edits a pair's second alone."""
 
     def __init__(self, first: str, service: Any) -> None:
-        self.first, self._service = first, service
+        self.first = first
+        self._service = service
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._service, name)
 
     def encode(self, texts: Sequence[str]) -> Any:
-        return self._service.encode([(self.first, text) for text in texts])
+        return self._service.encode(self._pairs(texts))
 
     def ask(self, texts: Sequence[str], seeds: Sequence[int] | None = None) -> Any:
-        return self._service.ask([(self.first, text) for text in texts], seeds)
+        return self._service.ask(self._pairs(texts), seeds)
+
+    def _pairs(self, texts: Sequence[str]) -> list[tuple[str, str]]:
+        return [(self.first, text) for text in texts]
 
 
 def after(first: str | None, service: Any) -> Any:
-    return service if first is None else _After(first, service)
+    """The service as it answers a pair's second text. Without a `first`, that is the service itself."""
+    if first is None:
+        return service
+    return _PairService(first, service)

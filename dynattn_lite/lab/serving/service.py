@@ -1,9 +1,11 @@
 """A classifier as an attacker meets it: texts go in, and logits come out."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import torch
 from torch import Tensor
@@ -16,7 +18,6 @@ from ..data.training_texts import TrainingTexts
 from ..support import hardware
 from .batcher import Answering, Batcher
 from .encoding import Encoding
-from .lab_defence import LabDefence
 
 # Tokens per forward pass. More gains nothing on a CPU; a GPU starts high and halves as it must.
 BATCH_TOKENS = {"cpu": 2048, "cuda": 65536, "mps": 16384}
@@ -25,6 +26,21 @@ GPU_TEXTS_AT_ONCE = 32  # searches that share their batches
 Answer = Any  # float32 logits on the CPU, or a generated text
 Classify = Callable[[list[list[int]]], Tensor]  # rows of tokens to logits
 _Item = TypeVar("_Item")
+
+
+class LabDefence(Defence):
+    """A defence of a whole service, which sees texts and answers and not only layers. `defend` cannot apply one."""
+
+    fixes_the_draws: ClassVar[bool] = False
+    reads_training_texts: ClassVar[bool] = False
+
+    def for_defend(self, service: Service) -> tuple[Defence, ...]:
+        """What to hand to `defend`."""
+        return ()
+
+    def around(self, service: Service) -> AbstractContextManager[Any]:
+        """Whatever else must hold while the service answers."""
+        return nullcontext()
 
 
 class Service(Encoding):
@@ -50,7 +66,7 @@ class Service(Encoding):
         self.fills_batches = fills_batches or model.device.type != "cpu"
         self.defence: tuple[Defence, ...] = ()
         self._training = training
-        self._detours: list[Callable[[Classify, list[list[int]]], Tensor]] = []
+        self._wrappers: list[Callable[[Classify, list[list[int]]], Tensor]] = []
         self._batcher: Batcher | None = None
 
     @property
@@ -61,28 +77,37 @@ class Service(Encoding):
 
     @contextmanager
     def defended(self, defence: tuple[Defence, ...]) -> Iterator[None]:
-        extras = [each for each in defence if isinstance(each, LabDefence)]
-        if extras and self.generates:
-            raise ValueError(f"{type(extras[0]).__name__} needs a classifier")
-        inner = [each for each in defence if hooks_of(each) or not isinstance(each, LabDefence)]
-        inner += [each for extra in extras for each in extra.for_defend(self)]
+        """Answer under these defences for the length of the block."""
+        lab_defences = []
+        model_defences = []
+        for each in defence:
+            if isinstance(each, LabDefence):
+                lab_defences.append(each)
+            if hooks_of(each) or not isinstance(each, LabDefence):
+                model_defences.append(each)
+        for each in lab_defences:
+            if self.generates:
+                raise ValueError(f"{type(each).__name__} needs a classifier")
+            model_defences.extend(each.for_defend(self))
+        lab_defences.sort(key=lambda each: each.fixes_the_draws)  # fixed draws must enclose any vote
+
         with ExitStack() as stack:
             self.defence = defence
             stack.callback(setattr, self, "defence", ())
-            if inner:
-                stack.enter_context(defend(self.model, *inner, tokenizer=self.tokenizer))
-            for extra in sorted(extras, key=lambda each: each.fixes_the_draws):  # around any vote
-                stack.enter_context(extra.around(self))
+            if model_defences:
+                stack.enter_context(defend(self.model, *model_defences, tokenizer=self.tokenizer))
+            for each in lab_defences:
+                stack.enter_context(each.around(self))
             yield
 
     @contextmanager
     def classifying(self, through: Callable[[Classify, list[list[int]]], Tensor]) -> Iterator[None]:
         """Send every batch through a function, which is also handed the way that it would have gone."""
-        self._detours.append(through)
+        self._wrappers.append(through)
         try:
             yield
         finally:
-            self._detours.pop()
+            self._wrappers.pop()
 
     def for_each(self, work: Callable[[_Item], Any], items: Sequence[_Item]) -> list[Any]:
         """Work on several texts. Unless they share batches, no text meets another, even in rounding."""
@@ -96,40 +121,53 @@ class Service(Encoding):
 
     def ask(self, texts: Sequence[str], seeds: Sequence[int] | None = None) -> list[Answer]:
         """One answer per text. `seeds` fixes each text's draws, wherever in a batch it lands."""
-        return self._batcher.ask(self._answer, texts, seeds) if self._batcher else self._answer(texts, seeds)
+        if self._batcher:
+            return self._batcher.ask(self._answer, texts, seeds)
+        return self._answer(texts, seeds)
 
     def ask_helper(self, helper: Answering, texts: Sequence[str]) -> Sequence[Any]:
         """Ask an attack's own model, such as its sentence encoder. On a GPU, searches share its batches too."""
-        return self._batcher.ask(helper, texts, None) if self._batcher and self.fills_batches else helper(texts, None)
+        if self._batcher and self.fills_batches:
+            return self._batcher.ask(helper, texts, None)
+        return helper(texts, None)
 
     def ask_under_each(self, defences: Sequence[tuple[Defence, ...]], text: str, seed: int) -> list[Answer]:
         """One answer to a text under each defence, all from one seed."""
-        return self._under_each(defences, text, seed, self._run)
+        return self._under_each(defences, text, seed=seed, run=self._run)
 
     def map_batches(
         self, run: Callable[[list[_Item]], Iterable[Any]], items: Sequence[_Item], tokens: Callable[[Any], int] = len
     ) -> list[Any]:
         """`run`'s output for each item. It is given one at a time, unless texts share batches."""
-        if not self.fills_batches:
-            return [output for item in items for output in run([item])]
-        return self._in_batches(lambda batch: run([items[i] for i in batch]), list(map(tokens, items)))
+        if self.fills_batches:
+            return self._in_batches(run, items, list(map(tokens, items)))
+        outputs: list[Any] = []
+        for item in items:
+            outputs.extend(run([item]))
+        return outputs
 
     def exclusively(self, work: Callable[[], _Item]) -> _Item:
         """Use the tokenizer or the model directly, while no other text's thread does."""
-        with self._batcher.turn if self._batcher else nullcontext():
+        if self._batcher is None:
+            return work()
+        with self._batcher.lock:
             return work()
 
     def logits(self, batch: dict[str, Tensor]) -> Tensor:
         logits: Tensor = self.model(**batch).logits.float().cpu()
-        if not logits.isfinite().all():
-            raise FloatingPointError(f"the model's logits overflowed in {self.model.dtype}: use a wider precision")
+        self.check_finite(logits)
         return logits
+
+    def check_finite(self, values: Tensor) -> None:
+        """Raise the error on which a `Lab` goes back from float16 to float32."""
+        if not values.isfinite().all():
+            raise FloatingPointError(f"the model overflowed in {self.model.dtype}: use a wider precision")
 
     @property
     def _shares_batches(self) -> bool:
         return self.fills_batches
 
-    def _under_each(self, defences: Sequence[tuple[Defence, ...]], text: str, seed: int, run: Any) -> list[Any]:
+    def _under_each(self, defences: Sequence[tuple[Defence, ...]], text: str, *, seed: int, run: Any) -> list[Any]:
         outputs = []
         for defence in defences:
             with self.defended(defence), torch.inference_mode(), row_seeds([seed]):
@@ -137,35 +175,48 @@ class Service(Encoding):
         return outputs
 
     def _answer(self, texts: Sequence[str], seeds: Sequence[int] | None) -> list[Answer]:
-        rows = self.encode(texts) if texts else []
+        if not texts:
+            return []
+        rows = self.encode(texts)
 
-        def run(batch: list[int]) -> list[Answer]:
-            with torch.inference_mode(), row_seeds([seeds[i] for i in batch]) if seeds else nullcontext():
-                return self._run([rows[i] for i in batch])
+        def run(indices: list[int]) -> list[Answer]:
+            batch = [rows[i] for i in indices]
+            if not seeds:
+                return self._run(batch)
+            with row_seeds([seeds[i] for i in indices]):
+                return self._run(batch)
 
-        return self._in_batches(run, list(map(len, rows)))
+        with torch.inference_mode():
+            return self._in_batches(run, range(len(rows)), list(map(len, rows)))
 
-    def _in_batches(self, run: Callable[[list[int]], Iterable[Any]], lengths: Sequence[int]) -> list[Any]:
-        """Hand `run` the places of rows of similar length, as many as memory holds, and put its outputs in order."""
-        waiting = sorted(range(len(lengths)), key=lambda i: -lengths[i])
-        answers: list[Any] = [None] * len(lengths)
+    def _in_batches(
+        self, run: Callable[[list[_Item]], Iterable[Any]], items: Sequence[_Item], lengths: Sequence[int]
+    ) -> list[Any]:
+        """Hand `run` items of similar length, as many as memory holds, and return its outputs in the items' order."""
+        waiting = sorted(range(len(items)), key=lengths.__getitem__, reverse=True)
+        outputs: list[Any] = [None] * len(items)
+
+        def run_first(size: int) -> Iterable[Any]:
+            return run([items[i] for i in waiting[:size]])
+
         while waiting:
             longest = lengths[waiting[0]]
-            batch = [i for i in waiting[: max(1, self.batch_tokens // longest)] if 2 * lengths[i] > longest]
-            try:
-                outputs = run(batch)
-            except RuntimeError as error:
-                if len(batch) == 1 or not hardware.out_of_memory(error):
-                    raise
-                self.batch_tokens = len(batch) // 2 * longest
-                continue
-            for i, output in zip(batch, outputs, strict=True):
-                answers[i] = output
-            del waiting[: len(batch)]
-        return answers
+            wanted = min(len(waiting), max(1, self.batch_tokens // longest))
+            while 2 * lengths[waiting[wanted - 1]] <= longest:  # such a row would be mostly padding
+                wanted -= 1
+            results, size = hardware.fit_in_memory(run_first, wanted)
+            if size < wanted:
+                self.batch_tokens = size * longest
+            for index, result in zip(waiting[:size], results, strict=True):
+                outputs[index] = result
+            del waiting[:size]
+        return outputs
 
     def _run(self, rows: list[list[int]]) -> list[Answer]:
-        classify: Classify = lambda rows: self.logits(self.pad(rows))  # noqa: E731
-        for through in self._detours:
-            classify = partial(through, classify)
-        return list(classify(rows))
+        classify: Classify = self._classify
+        for wrapper in self._wrappers:
+            classify = partial(wrapper, classify)
+        return list(classify(rows).unbind())
+
+    def _classify(self, rows: list[list[int]]) -> Tensor:
+        return self.logits(self.pad(rows))

@@ -18,9 +18,12 @@ def cast(model: Any, device: torch.device, dtype: torch.dtype) -> None:
     for module in model.modules():
         if isinstance(module, NewGELUActivation):  # GPT-2's, which spells one kernel out in eight
             vars(module)["forward"] = partial(torch.nn.functional.gelu, approximate="tanh")
-    if device.type == "cpu":
-        native = dtype == torch.float32 or (dtype == torch.bfloat16 and hardware.cpu_has_bfloat16())
-        (pack_weights if native else emulate_products)(model)
+    if device.type != "cpu":
+        return
+    if dtype == torch.float32 or (dtype == torch.bfloat16 and hardware.cpu_has_bfloat16()):
+        pack_weights(model)
+    else:
+        emulate_products(model)
 
 
 def skip_unread_tokens(model: Any) -> None:
@@ -48,13 +51,18 @@ def _feed_forward_the_last_token(model: Any) -> None:
 
     def find(_module: Any, inputs: tuple[Tensor | None, ...]) -> None:
         nonlocal places
-        ids, filler = (*inputs, None)[0], model.config.pad_token_id
-        places = -1 if ids is None or filler is None else (ids != filler).cumsum(1).argmax(1)
+        pad_id = model.config.pad_token_id
+        if not inputs or inputs[0] is None or pad_id is None:  # the head then reads the last place
+            places = -1
+        else:
+            places = (inputs[0] != pad_id).cumsum(1).argmax(1)
+
+    def keep_last(_module: Any, inputs: tuple[Tensor, ...]) -> Tensor:
+        hidden = inputs[0]
+        return hidden[torch.arange(len(hidden), device=hidden.device), places, None]
 
     model.transformer.register_forward_pre_hook(find)
-    model.transformer.h[-1].mlp.register_forward_pre_hook(
-        lambda _module, inputs: (inputs[0][range(len(inputs[0])), places, None],)
-    )
+    model.transformer.h[-1].mlp.register_forward_pre_hook(keep_last)
 
 
 def pack_weights(model: Any) -> None:
@@ -66,12 +74,17 @@ def pack_weights(model: Any) -> None:
     private = ("_reorder_linear_weight", "_linear_pointwise")  # any release of torch may drop them
     if not torch.backends.mkldnn.is_available() or not all(hasattr(torch.ops.mkldnn, name) for name in private):
         return
-    modules = model.modules() if hardware.cpu_has_bfloat16() else ()
-    if model.config.is_encoder_decoder and not modules:
-        modules = (*model.get_decoder().modules(), model.get_output_embeddings())
+    if hardware.cpu_has_bfloat16():
+        modules = list(model.modules())
+    elif model.config.is_encoder_decoder:
+        modules = [*model.get_decoder().modules(), model.get_output_embeddings()]
+    else:
+        return
     for module in modules:
         if isinstance(module, torch.nn.Linear | Conv1D) and module.weight.is_cpu:
-            weight = module.weight.T.contiguous() if isinstance(module, Conv1D) else module.weight
+            weight = module.weight
+            if isinstance(module, Conv1D):  # GPT-2's linear layer, whose weight is transposed
+                weight = weight.T.contiguous()
             packed = torch.ops.mkldnn._reorder_linear_weight(weight.detach(), 128)
             vars(module)["forward"] = partial(_packed_product, module.forward, packed, module.bias)
 
