@@ -52,9 +52,8 @@ def _feed_forward_the_last_token(model: Any) -> None:
     def find(_module: Any, inputs: tuple[Tensor | None, ...]) -> None:
         nonlocal places
         pad_id = model.config.pad_token_id
-        if not inputs or inputs[0] is None or pad_id is None:  # the head then reads the last place
-            places = -1
-        else:
+        places = -1  # what the head reads if it cannot tell tokens from padding
+        if inputs and inputs[0] is not None and pad_id is not None:
             places = (inputs[0] != pad_id).cumsum(1).argmax(1)
 
     def keep_last(_module: Any, inputs: tuple[Tensor, ...]) -> Tensor:

@@ -1,4 +1,4 @@
-"""Whatever a model's and a tokenizer's settings, a text in a batch gets the logits that the stock model gives it alone."""
+"""Whatever the settings, a text in a batch gets the logits that the stock model gives it alone."""
 
 import copy
 

@@ -50,10 +50,13 @@ def test_each_gpu_has_its_precision(gpu, bfloat16, precision, machine, capsys):
         ({"gpu": "cuda", "cores": 16, "memory": 128 * GB}, 30 * GB, 1),
         ({"gpu": "cuda", "cores": 16, "on_gpu": 80 * GB}, BERT_BASE, 2),
         ({"gpu": "mps", "cores": 8, "memory": 16 * GB}, BERT_BASE, 2),
-        ({"cores": 16}, BERT_LARGE, 4),
+        ({"cores": 16, "memory": 32 * GB}, BERT_LARGE, 4),
+        ({"cores": 16}, BERT_BASE, 4),
+        ({"cores": 16}, BERT_LARGE, 2),
+        ({"cores": 16, "memory": 16 * GB}, 6 * GB, 1),
     ],
 )
-def test_every_core_feeds_a_gpu_while_the_copies_fit(described, weights, jobs, machine):
+def test_every_core_works_while_the_copies_fit(described, weights, jobs, machine):
     machine(**described)
     assert hardware.default_jobs(weights) == jobs
 
