@@ -38,7 +38,7 @@ def read_config(name: str, base: str) -> Any:
     """The base's configuration with the adapter's classes."""
     shapes = _shapes(name)
     source = name if find(name, "config.json") else base
-    config = AutoConfig.from_pretrained(source, trust_remote_code=False)
+    config = AutoConfig.from_pretrained(source, trust_remote_code=False, **saving.plain_options(source))
     file = find(name, saving.FILE)
     if file:
         saved = json.loads(file.read_text(encoding="utf-8"))
@@ -75,7 +75,10 @@ def apply(name: str, base_model: Any, untrained: list[str]) -> Any:
     if shape:
         base_model.resize_token_embeddings(shape[0], mean_resizing=False)
 
-    model = peft.PeftModel.from_pretrained(base_model, str(_weights(name).parent), torch_device="cpu")
+    folder = str(_weights(name).parent)
+    model = peft.PeftModel.from_pretrained(
+        base_model, folder, config=saving.plain_adapter_config(name), torch_device="cpu"
+    )
     if model.active_peft_config.is_prompt_learning:
         return model
     return model.merge_and_unload()

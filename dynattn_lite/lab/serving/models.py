@@ -18,6 +18,7 @@ from transformers import (
     AutoTokenizer,
 )
 
+from ... import saving
 from . import adapters
 
 # These number their positions from after the padding index, which a tokenizer with no stated limit does not know.
@@ -26,11 +27,11 @@ _DEFAULT_POSITIONS = 512
 
 
 def read_config(name: str) -> Any:
-    """A model's or an adapter's configuration, without its weights."""
+    """A model's or an adapter's configuration, without its weights, and without a defended folder's guard."""
     base = adapters.base_of(name)
     if base:
         return adapters.read_config(name, base)
-    return AutoConfig.from_pretrained(name, trust_remote_code=False)
+    return AutoConfig.from_pretrained(name, trust_remote_code=False, **saving.plain_options(name))
 
 
 def outputs_of(config: Any) -> list[str]:

@@ -58,9 +58,10 @@ def _characters_that_fit(tokenizer: Any, text: str, room: int) -> int:
     if not tokenizer.is_fast:  # it gives no offsets
 
         def tokens_in(size: int) -> int:
+            size = _whole_words(tokenizer, text, size)  # half a word may take more tokens than all of it
             return len(tokenizer.tokenize(_window(tokenizer, text, size)))
 
-        if tokens_in(len(text)) <= room:
+        if len(tokenizer.tokenize(text)) <= room:
             return len(text)
         return max(1, bisect_right(range(1, len(text)), room, key=tokens_in))
 

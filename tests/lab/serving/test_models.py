@@ -2,11 +2,13 @@
 
 import copy
 
+import peft
 import pytest
 import tiny
 import torch
 import transformers
 
+from dynattn_lite import defend
 from dynattn_lite.lab.serving import models, serve
 
 TEXTS = [tiny.text(words, seed=words) for words in (9, 7, 12, 8)]
@@ -103,3 +105,16 @@ def test_a_generator_that_overflows_raises(kind):
     assert len(serve(model, tiny.tokenizer()).ask(TEXTS[:2])) == 2
     with pytest.raises(FloatingPointError, match="wider precision"):
         serve(model.half(), tiny.tokenizer()).ask(TEXTS[:2])
+
+
+@pytest.mark.parametrize("adapter", [False, True])
+def test_a_defended_folder_opens_undefended(adapter, tmp_path):
+    tiny.model().save_pretrained(tmp_path / "base")
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(tmp_path / "base")
+    if adapter:
+        model = peft.get_peft_model(model, peft.LoraConfig(task_type="SEQ_CLS", init_lora_weights=False)).eval()
+    expected = alone(model, tiny.tokenizer())
+    with defend(model, tokenizer=tiny.tokenizer()):
+        model.save_pretrained(tmp_path / "defended")
+    service = serve(*models.load_classifier(str(tmp_path / "defended")))
+    tiny.assert_close(torch.stack(service.ask(TEXTS)), expected)
