@@ -22,6 +22,7 @@ if TYPE_CHECKING:  # editors and type checkers read these, and `_HOMES` says the
     from .experiments import Replay as Replay
     from .metrics import Estimate as Estimate
     from .runner import Lab as Lab
+    from .runner.stored import load_records as load_records
     from .serving import serve as serve
     from .studies.calibration import TooFewTextsWarning as TooFewTextsWarning
     from .studies.calibration import calibrate as calibrate
@@ -67,6 +68,7 @@ _HOMES = {
     "compare": ".studies.comparison:compare",
     "harden": ".victims.harden:harden",
     "lexicons": ".data.lexicons",
+    "load_records": ".runner.stored:load_records",
     "load_victim": ".victims:load_victim",
     "metrics": ".metrics",
     "one_output": ".victims.classifiers:one_output",

@@ -3,7 +3,6 @@
 from ..serving.lab_defence import LabDefence
 from .controls import LatentNoise, RandomTokens, Vote
 from .keyed import Keyed
-from .proofreading import Proofread
 from .randomness import is_random
 from .rare_words import HideRare
 
@@ -12,7 +11,6 @@ __all__ = [
     "Keyed",
     "LabDefence",
     "LatentNoise",
-    "Proofread",
     "RandomTokens",
     "Vote",
     "is_random",

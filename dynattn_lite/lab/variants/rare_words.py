@@ -1,20 +1,21 @@
-"""Defences that distrust *rare* words: those that the victim's training texts hold fewer than `count` times."""
+"""A defence that distrusts *rare* words: those that the victim's training texts hold fewer than `count` times."""
 
-from __future__ import annotations
-
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from ...defences import Defence, KnownWords
 from ...defences.words import WordList
+from ...engine.draws import row_seeds
 from ...engine.tokens import SpecialTokens
 from ..serving import Service
 from ..serving.lab_defence import LabDefence
+from ..serving.service import Classify
+from ..support.own_classes import is_ours
 from ..support.validation import check_count
-from .repeats import any_draws, once_each
 
 
 @dataclass(frozen=True)
@@ -30,15 +31,27 @@ class HideRare(LabDefence):
     def for_defend(self, service: Service) -> tuple[Defence, ...]:
         return (KnownWords(service.training.common_words(self.count)),)
 
-    def around(self, service: Service) -> Any:
-        """Most of an attacker's candidates look alike once their rare words are hidden, so each look is run once."""
-        if any_draws(service, watch=False):  # a user's ranker may read the hidden words, even if it draws nothing
-            return nullcontext()
+    def around(self, service: Service) -> AbstractContextManager[Any]:
+        """Most of an attacker's candidates are the same once their rare words are hidden, so each is run once."""
+        for each in service.defence:
+            # Even under Keyed, draws follow the hidden words, and a user's class may read them too.
+            if each.draws_at_random or not is_ours(type(each)):
+                return nullcontext()
         words = WordList(service.tokenizer, service.training.common_words(self.count))
         specials = SpecialTokens.of(service.tokenizer)
+        answers: dict[tuple[int, ...], Tensor] = {}
 
-        def look_of(row: list[int]) -> tuple[int, ...]:
+        def without_rare_words(row: list[int]) -> tuple[int, ...]:
             ids = torch.tensor([row])
-            return tuple(ids.masked_fill(words.missing(ids, specials.in_ids(ids, None).text), -1)[0].tolist())
+            rare = words.missing(ids, specials.in_ids(ids, None).text)
+            return tuple(ids.masked_fill(rare, -1)[0].tolist())
 
-        return once_each(service, look_of)
+        def classify_once(classify: Classify, rows: list[list[int]]) -> Tensor:
+            masked = [without_rare_words(row) for row in rows]
+            new = {key: row for key, row in zip(masked, rows, strict=True) if key not in answers}
+            if new:
+                with row_seeds([0] * len(new)):  # the caller's seeds are for more rows, and nothing here draws
+                    answers.update(zip(new, classify(list(new.values())), strict=True))
+            return torch.stack([answers[key] for key in masked])
+
+        return service.classifying(classify_once)

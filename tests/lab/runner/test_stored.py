@@ -8,10 +8,9 @@ from pathlib import Path
 import pytest
 
 from dynattn_lite import DynamicAttention, KnownWords
-from dynattn_lite.lab import Predict, metrics
+from dynattn_lite.lab import Predict, load_records, metrics
 from dynattn_lite.lab.runner import packs
 from dynattn_lite.lab.runner.records import RecordError
-from dynattn_lite.lab.runner.stored import load_records
 from dynattn_lite.lab.support import paths
 
 STORED = Path(__file__).parents[1] / "stored"

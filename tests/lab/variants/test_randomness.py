@@ -97,7 +97,6 @@ BUILT_IN = [
 
 def test_every_built_in_defence_does_as_it_says(service):
     assert {type(each).__name__ for setting in BUILT_IN for each in setting} > {*variants.__all__} - {
-        "Proofread",
         "LabDefence",
         "is_random",
     }
