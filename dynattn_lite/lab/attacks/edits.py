@@ -1,5 +1,6 @@
 """An adversarial text as the few characters that changed, so that a record holds no corpus text."""
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -22,5 +23,25 @@ def apply_edits(text: str, edits: Iterable[Sequence[Any]]) -> str:
     return text
 
 
+def share_changed(edits: Iterable[Sequence[Any]], words: int) -> float:
+    """The share of a text's words that an attack changed, from its record. Added words count as changed.
+
+    >>> share_changed([[2, 6, "tender"]], words=10)
+    0.1
+    """
+    changed = 0
+    for _start, _end, new in edits:
+        changed += max(1, len(new.split()))
+    return changed / max(1, words)
+
+
+def most_changed_words(words: int, share: float) -> int:
+    """A share of a text's words, rounded down."""
+    return math.floor(round(words * share, 9))  # 0.29 * 100 is just under 29
+
+
 def _shared_start(one: str, other: str) -> int:
-    return next((i for i, (a, b) in enumerate(zip(one, other, strict=False)) if a != b), min(len(one), len(other)))
+    for i, (ours, theirs) in enumerate(zip(one, other, strict=False)):
+        if ours != theirs:
+            return i
+    return min(len(one), len(other))
