@@ -1,6 +1,6 @@
-"""The time of `calibrate`'s longest search: the SST-2 DistilBERT, 300 Amazon reviews, two CPU threads.
+"""The time of `calibrate`: the SST-2 DistilBERT, 300 Amazon reviews, two CPU threads.
 
-It needs the corpora. The word lists come from Amazon's training split, which this model never saw.
+It needs the corpora.
 """
 
 from __future__ import annotations
@@ -23,7 +23,6 @@ def main() -> None:
     model, tokenizer = AutoModelForSequenceClassification.from_pretrained(MODEL), AutoTokenizer.from_pretrained(MODEL)
     book = Profile.named("book")
     texts, labels = zip(*book.data("amazon", "validation").texts(settings.texts), strict=True)
-    training = [text for text, _ in book.victim("amazon").data.texts()]
 
     @torch.inference_mode()
     def predict_each() -> None:
@@ -33,7 +32,7 @@ def main() -> None:
     searches, passes = [], []
     for seed in range(settings.runs):
         passes.append(seconds(predict_each))
-        search = partial(calibrate, model, tokenizer, texts, labels, seed=seed, training_texts=training, combine=True)
+        search = partial(calibrate, model, tokenizer, texts, labels, seed=seed)
         searches.append(seconds(search))
     minutes = geometric_mean(searches, [60.0] * settings.runs)
     row: Mapping[str, object] = {

@@ -1,7 +1,9 @@
-"""The experiments that test defences of any kind on one victim, and the search for a defence's setting."""
+"""The experiments that test defences of any kind on one victim, and the one search for a defence's setting."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Protocol
 
 import pandas as pd
@@ -9,6 +11,7 @@ import pandas as pd
 from ..defences import Defence
 from . import metrics
 from .analysis import choice
+from .analysis.checks import ClassLossWarning
 from .attacks import Recipe
 from .data import Data
 from .experiments import Attack, Experiment, Predict, Replay
@@ -31,7 +34,7 @@ class Draws:
 
     Args:
         clean: For clean accuracy.
-        transfer: For a text that was made against the undefended model.
+        transfer: For an adversarial example that was made against the undefended model.
         judged: For an attack's last text.
         tries: By the attacker who resubmits.
         vary: That attacker changes the last punctuation each time, for a defence that gives a text one answer.
@@ -49,8 +52,8 @@ class Draws:
     once_if_fixed: bool = True
 
     def __post_init__(self) -> None:
-        for each in fields(self)[:4]:
-            check_count(each.name, getattr(self, each.name))
+        for name in ("clean", "transfer", "judged", "tries"):
+            check_count(name, getattr(self, name))
 
 
 PAPER_DRAWS = Draws(transfer=10, judged=5, vary=False, once_if_fixed=False)
@@ -81,7 +84,7 @@ class Contest:
 
     def attack(self, recipe: Recipe, setting: Setting = ()) -> Attack:
         """Asking twice tells nothing about a model that does not draw, so its attackers all ask once."""
-        if (recipe.draws > 1 or recipe.confirm) and not is_random(setting, self.victim.model):
+        if (recipe.draws > 1 or recipe.confirm) and not is_random(setting):
             recipe = replace(recipe, draws=1, confirm=0)
         return Attack(self.victim, self.attacked or self.data, recipe, setting, n=self.n, seed=self.seed)
 
@@ -108,50 +111,101 @@ class Contest:
         *,
         max_drop: float = choice.MAX_DROP,
         ladders: bool = False,
+        every_class: bool = False,
     ) -> pd.DataFrame:
-        """What each setting of each defence costs, and how it meets transferred texts. Use validation texts.
+        """What each setting of each defence costs, and its ASR_S under a transfer attack. Use validation texts.
 
-        A row is a defence and a setting's place. Of a defence's settings that cost at most `max_drop` of accuracy,
-        the least fooled is `chosen`. If all cost more, the most accurate is, and if the attack finds no text, the
-        gentlest. The cost is counted from the `plain` victim, which by default is this one. With `ladders`, each
-        defence's settings grow harsher, and are left at the first that costs too much.
+        A row is a defence and a setting's place. A setting is `affordable` if it costs at most `max_drop` of accuracy.
+        Of those, the one with the lowest ASR_S is `chosen`. If none is affordable, the most accurate is, and if the
+        attack finds no adversarial example, the gentlest.
+
+        That is the book's rule. With `every_class`, as in `calibrate`, a setting is also not affordable if a class
+        clearly loses more than `max_drop` of its recall. Without it, choosing such a setting gives a warning.
+
+        The cost is counted from the `plain` victim, which by default is this one. With `ladders`, each defence's
+        settings grow harsher, and are left at the first that costs too much.
         """
         baseline = replace(self, victim=plain or self.victim).predict()
-
-        def measured(settings: Sequence[Setting]) -> Iterator[dict[str, Any]]:
-            plan: dict[Any, Experiment] = {"baseline": baseline}
-            for place, setting in enumerate(settings):
-                plan |= {(place, "clean"): self.predict(setting), (place, "transfer"): self.transfer(recipe, setting)}
-            records = lab.run(plan)
-            before = metrics.accuracy(records["baseline"])
-            for place, setting in enumerate(settings):
-                accuracy = metrics.accuracy(records[place, "clean"])
-                row = {"setting": setting, "ACC": accuracy, "change in ACC": (change := accuracy - before)}
-                fooled = metrics.transfer_success(records[place, "transfer"])
-                yield row | {"ASR_S": fooled, "affordable": choice.is_affordable(change, max_drop)}
-
-        def climbed(settings: Sequence[Setting]) -> Iterator[dict[str, Any]]:
-            for setting in settings:
-                yield (row := next(measured([setting])))
-                if not row["affordable"]:
-                    return
-
-        found = {name: pd.DataFrame((climbed if ladders else measured)(each)) for name, each in candidates.items()}
-        return pd.concat(
-            {name: each.assign(chosen=each.index == self._best(lab, each)) for name, each in found.items()}
+        measure = partial(
+            self._trials, lab, recipe=recipe, baseline=baseline, max_drop=max_drop, every_class=every_class
         )
+        tables = {}
+        for name, settings in candidates.items():
+            if ladders:
+                rows = []
+                for setting in settings:
+                    rows += measure([setting])
+                    if not rows[-1]["affordable"]:
+                        break
+            else:
+                rows = measure(settings)
+            trials = pd.DataFrame(rows)
+            best = self._best(lab, trials)
+            tables[name] = trials.assign(chosen=trials.index == best)
+            for label, change in rows[best]["change by class"].items():
+                if not every_class and choice.loses_clearly(change, max_drop):
+                    loss = f"The setting chosen for {name!r} changes the recall of {label!r} by {change}."
+                    warnings.warn(loss, ClassLossWarning, stacklevel=2)
+        return pd.concat(tables)
+
+    def _trials(
+        self,
+        lab: Runner,
+        settings: Sequence[Setting],
+        *,
+        recipe: Recipe,
+        baseline: Predict,
+        max_drop: float,
+        every_class: bool,
+    ) -> list[dict[str, Any]]:
+        """A row of `try_out` for each setting."""
+        plan: dict[Any, Experiment] = {"baseline": baseline}
+        for place, setting in enumerate(settings):
+            plan[place, "clean"] = self.predict(setting)
+            plan[place, "transfer"] = self.transfer(recipe, setting)
+        records = lab.run(plan)
+
+        classes = baseline.data.classes
+        accuracy_before = metrics.accuracy(records["baseline"])
+        recall_before = metrics.by_class(metrics.accuracy, records["baseline"], classes)
+        rows = []
+        for place, setting in enumerate(settings):
+            accuracy = metrics.accuracy(records[place, "clean"])
+            recall = metrics.by_class(metrics.accuracy, records[place, "clean"], classes)
+            change = accuracy - accuracy_before
+            by_class = {name: recall[name] - recall_before[name] for name in recall}
+            affordable = choice.is_affordable(change, max_drop)
+            if every_class and any(choice.loses_clearly(each, max_drop) for each in by_class.values()):
+                affordable = False
+            rows.append(
+                {
+                    "setting": setting,
+                    "ACC": accuracy,
+                    "change in ACC": change,
+                    "change by class": by_class,
+                    "ASR_S": metrics.transfer_success(records[place, "transfer"]),
+                    "affordable": affordable,
+                }
+            )
+        return rows
 
     def _best(self, lab: Runner, trials: pd.DataFrame) -> int:
         if any(each.n for each in trials["ASR_S"]):
             return choice.best_of(trials)
-        *clean, own = lab.run(dict(enumerate(map(self.predict, [*trials["setting"], ()])))).values()
-        pairs = zip(clean, trials["setting"], strict=True)
-        return choice.best_of(trials, [(choice.shift(each, own), choice.strength(setting)) for each, setting in pairs])
+        # The attack found no adversarial example, so the settings are ranked by how little they disturb the model.
+        settings = [*trials["setting"], ()]
+        *defended, undefended = lab.run(dict(enumerate(map(self.predict, settings)))).values()
+        harshness = []
+        for records, setting in zip(defended, trials["setting"], strict=True):
+            harshness.append((choice.shift(records, undefended), choice.strength(setting)))
+        return choice.best_of(trials, harshness)
 
     def _times(self, draws: int, setting: Setting) -> int:
-        return 1 if self.draws.once_if_fixed and not is_random(setting, self.victim.model) else draws
+        if self.draws.once_if_fixed and not is_random(setting):
+            return 1
+        return draws
 
 
 def chosen(trials: pd.DataFrame) -> pd.DataFrame:
     """Each defence's chosen row of `Contest.try_out`."""
-    return trials[trials["chosen"]].droplevel(1).drop(columns=["affordable", "chosen"])
+    return trials[trials["chosen"]].droplevel(1).drop(columns=["change by class", "affordable", "chosen"])

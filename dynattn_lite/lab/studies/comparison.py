@@ -12,25 +12,26 @@ import pandas as pd
 
 from ...defences import Defence
 from .. import metrics
-from ..analysis.checks import InvalidEvaluationWarning
-from ..analysis.results import VALUES, Measured, Results
+from ..analysis.checks import ClassLossWarning, InvalidEvaluationWarning
+from ..analysis.measured import Measured
+from ..analysis.results import Results, values_of
 from ..attacks import Recipe
 from ..contest import Contest, Draws, Runner, Setting
-from ..data import Data
-from ..data.from_file import FileData
+from ..data import Data, FileData, as_data
 from ..experiments import Experiment
 from ..experiments.base import as_setting
 from ..metrics import Estimate
 from ..support.validation import check_count, check_name
 from ..victims import Victim
 
+DEFAULT_TEXTS = 100
 THREATS = {
     "clean": ("ACC",),
     "transfer": ("ASR_S", "ASR_M"),
-    "query": ("ASR_D", "ASR_Q", "Query", "Query, successes", "ACC under attack"),
+    "query": ("ASR_D", "ASR_Q", "Query", "Query, successes", "Words changed", "ACC under attack"),
 }
 GENERATORS_THREATS = {"clean": ("BLEU",), "transfer": ("BLEU under transfer",), "query": ("BLEU under attack",)}
-# Which of a contest's experiments each measure reads, and how.
+# The kind of experiment that each measure reads, and its metric. `_experiment` makes each kind.
 MEASURES: dict[str, tuple[str, Callable[..., Estimate]]] = {
     "ACC": ("clean", metrics.accuracy),
     "ASR_S": ("transfer", metrics.transfer_success),
@@ -39,6 +40,7 @@ MEASURES: dict[str, tuple[str, Callable[..., Estimate]]] = {
     "ASR_Q": ("search", metrics.attack_success),
     "Query": ("search", metrics.queries),
     "Query, successes": ("search", partial(metrics.queries, successes_only=True)),
+    "Words changed": ("search", metrics.words_changed),
     "ACC under attack": ("judge", metrics.accuracy),
     "ACC under transfer": ("transfer all", metrics.accuracy),
     "ACC under resubmission": ("resubmit all", metrics.never_wrong),
@@ -49,6 +51,7 @@ MEASURES: dict[str, tuple[str, Callable[..., Estimate]]] = {
     "BLEU under transfer": ("transfer all", metrics.bleu),
     "BLEU under attack": ("judge", metrics.bleu),
 }
+_QUERYING_KINDS = ("search", "judge")  # the attacker queries the defended model
 
 
 class _Row(NamedTuple):
@@ -61,7 +64,7 @@ class _Row(NamedTuple):
 def compare(
     lab: Runner,
     victim: Victim,
-    data: Data,
+    data: Data | Any,
     defences: Mapping[str, Defence | Setting],
     attacks: Iterable[str | Recipe] | Mapping[str, str | Recipe] = ("textfooler",),
     n: int | None = None,
@@ -78,7 +81,7 @@ def compare(
     Args:
         lab: Where the records are kept.
         victim: The model.
-        data: The texts.
+        data: The texts: a `Data`, or a ``pandas.DataFrame`` or ``datasets.Dataset`` of texts and labels.
         defences: From a name to a defence or a tuple of them. Give ``"none": ()`` to have something to compare with.
         attacks: Names or recipes, or a dictionary of them under labels of your own.
         n: How many texts to attack. Default: 100, or all if there are fewer.
@@ -90,85 +93,155 @@ def compare(
         draws: How often each text is sent.
         seed: Chooses the draws and the typos.
 
+    Returns:
+        A row for each defence, attack and measure. Its `changes` gives the cost and the gains, class by class.
+
     Warns:
+        ClassLossWarning: A class's accuracy is clearly lower under a defence than under none.
         InvalidEvaluationWarning: A defence had no effect, its draws were frozen, or few attacks succeeded.
 
-    >>> defences = {"none": (), "fusion": (DynamicAttention(), DefensiveDropout())}
+    >>> defences = {"none": (), "fusion": (DynamicAttention(0.6), DefensiveDropout())}
     >>> table = compare(lab, victim, reviews, defences, ["pwws"], n=20, measures=["clean", "transfer"])
+    >>> cost_and_gains = table.changes()
     """
     if not isinstance(defences, Mapping) or not defences:
         raise TypeError('defences must be a dictionary, such as {"none": (), "mine": DynamicAttention()}')
-    if not isinstance(victim, Victim) or not isinstance(data, Data):
+    if not isinstance(victim, Victim):
         raise TypeError("compare takes a Lab, a Victim and a Data, in that order")
-    data = victim.reading(data)
+    data = victim.reading(as_data(data))
     if isinstance(data, FileData):
-        _tell_once(data.title, *data.notes)
-    check_count("n", n := min(100, data.count()) if n is None else n)
-    contest, recipes = Contest(victim, data, n, clean or n, seed, draws), _recipes(attacks)
-    attackers, queried = attackers or {"believes": {}}, queried or {}
-    for name, some in queried.items():
+        _print_notes_once(data.title, *data.notes)
+    if n is None:
+        n = min(DEFAULT_TEXTS, data.count())
+    check_count("n", n)
+
+    contest = Contest(victim, data, n=n, clean=clean or n, seed=seed, draws=draws)
+    plan = _plan(
+        contest,
+        defences=defences,
+        recipes=_recipes(attacks),
+        measures=_measures(measures, victim),
+        attackers=attackers or {"believes": {}},
+        queried=queried or {},
+    )
+
+    rows = []
+    for row, estimate in _measure(lab, plan).items():
+        rows.append({"victim": victim.name, "data": data.title, **row._asdict(), **values_of(estimate)})
+    results = Results(rows)
+
+    for loss in results.class_losses():
+        warnings.warn(loss, ClassLossWarning, stacklevel=2)
+    for problem in results.problems():
+        warnings.warn(problem, InvalidEvaluationWarning, stacklevel=2)
+    return results
+
+
+def _plan(
+    contest: Contest,
+    *,
+    defences: Mapping[str, Defence | Setting],
+    recipes: Mapping[str, Recipe],
+    measures: list[str],
+    attackers: Mapping[str, Mapping[str, Any]],
+    queried: Mapping[str, Collection[str]],
+) -> dict[_Row, Experiment]:
+    """The experiment behind each row of the results."""
+    for name, allowed in queried.items():
         check_name("defence", name, defences)
-        for each in some:
-            check_name("attack", each, recipes)
+        for attack in allowed:
+            check_name("attack", attack, recipes)
+
     plan: dict[_Row, Experiment] = {}
-    for (name, defence), measure in product(defences.items(), _measures(measures, victim)):
-        setting, kind = as_setting(defence), MEASURES[measure][0]
+    for name, measure in product(defences, measures):
+        setting = as_setting(defences[name])
+        kind, _ = MEASURES[measure]
         if kind == "clean":
-            plan[_Row("", "", name, measure)] = contest.predict(setting)
+            plan[_Row(attack="", attacker="", defence=name, measure=measure)] = contest.predict(setting)
             continue
-        for attack, attacker in product(
-            queried.get(name, recipes) if kind in ("search", "judge") else recipes, attackers
-        ):
+        attacks: Collection[str] = recipes
+        if kind in _QUERYING_KINDS:
+            attacks = queried.get(name, recipes)
+        for attack, attacker in product(attacks, attackers):
             recipe = replace(recipes[attack], **attackers[attacker])
-            plan[_Row(attack, attacker, name, measure)] = _experiment(contest, kind, recipe, setting)
+            row = _Row(attack=attack, attacker=attacker, defence=name, measure=measure)
+            plan[row] = _experiment(contest, measure, recipe=recipe, setting=setting)
     if not plan:
         raise ValueError("these attacks and measures leave nothing to measure")
-    records = lab.run(plan)
-    rows = [(victim.name, data.title, *row, *_values(row.measure, plan[row], records[row])) for row in plan]
-    table = Results(rows, columns=["victim", "data", *_Row._fields, *VALUES])
-    for problem in table.problems():
-        warnings.warn(problem, InvalidEvaluationWarning, stacklevel=2)
-    return table
+    return plan
+
+
+def _experiment(contest: Contest, measure: str, *, recipe: Recipe, setting: Setting) -> Experiment:
+    kind, _ = MEASURES[measure]
+    if kind == "search":
+        return contest.attack(recipe, setting)
+    if kind == "judge":
+        replay = contest.judge(contest.attack(recipe, setting), setting)
+        return replay
+    if kind == "resubmit all":
+        return contest.resubmit(recipe, setting, successes_only=False)
+    # The undefended model answers its own adversarial examples alike each time, so one replay serves every measure.
+    if kind == "transfer all" or (not setting and contest.draws.once_if_fixed):
+        return contest.judge(contest.attack(recipe), setting)
+    if kind == "transfer":
+        return contest.transfer(recipe, setting)
+    return contest.resubmit(recipe, setting)
+
+
+def _measure(lab: Runner, plan: Mapping[_Row, Any]) -> dict[_Row, Measured]:
+    """Run everything in one call, which holds the victim to one set of weights."""
+    experiments = {}
+    for row, experiment in plan.items():
+        experiments[row, "own"] = experiment
+        if experiment.source:  # the attack is run for its replay anyway, and has the adversarial examples
+            experiments[row, "attack"] = experiment.source
+    found = lab.run(experiments)
+
+    estimates = {}
+    for row, experiment in plan.items():
+        kind, metric = MEASURES[row.measure]
+        records: pd.DataFrame = found[row, "own"]
+        if kind.startswith("resubmit"):
+            metric = partial(metric, tries=experiment.draws)
+        attack_records = records if kind == "search" else found.get((row, "attack"))
+        estimate = vars(metric(records))
+        estimates[row] = Measured(**estimate, experiment=experiment, records=records, attack_records=attack_records)
+    return estimates
 
 
 @cache
-def _tell_once(title: str, *notes: str) -> None:
+def _print_notes_once(title: str, *notes: str) -> None:
     for note in notes:
         print(f"{title}: {note}", file=sys.stderr)
 
 
-def _experiment(contest: Contest, kind: str, recipe: Recipe, setting: Setting) -> Experiment:
-    if kind in ("search", "judge"):
-        attack = contest.attack(recipe, setting)
-        return attack if kind == "search" else contest.judge(attack, setting)
-    # The undefended model answers its own adversarial texts alike each time, so one replay serves every measure.
-    if kind == "transfer all" or (kind != "resubmit all" and not setting and contest.draws.once_if_fixed):
-        return contest.judge(contest.attack(recipe), setting)
-    if kind == "transfer":
-        return contest.transfer(recipe, setting)
-    return contest.resubmit(recipe, setting, successes_only=kind == "resubmit")
-
-
-def _values(measure: str, experiment: Any, records: pd.DataFrame) -> tuple[Any, ...]:
-    kind, metric = MEASURES[measure]
-    found = metric(records, experiment.draws) if kind.startswith("resubmit") else metric(records)
-    return found.value, found.low, found.high, found.n, Measured(**vars(found), experiment=experiment, records=records)
-
-
 def _recipes(attacks: Iterable[str | Recipe] | Mapping[str, str | Recipe]) -> dict[str, Recipe]:
     if isinstance(attacks, Mapping):
-        return {name: each if isinstance(each, Recipe) else Recipe(each) for name, each in attacks.items()}
-    listed = [attacks] if isinstance(attacks, str | Recipe) else attacks
-    recipes = [each if isinstance(each, Recipe) else Recipe(each) for each in listed]
-    if len(named := {each.name: each for each in recipes}) < len(set(recipes)):
-        raise ValueError("two of the attacks have one name: give them as a dictionary, under labels of your own")
-    return named
+        return {label: _as_recipe(attack) for label, attack in attacks.items()}
+    if isinstance(attacks, str | Recipe):
+        attacks = [attacks]
+    recipes: dict[str, Recipe] = {}
+    for recipe in map(_as_recipe, attacks):
+        if recipes.setdefault(recipe.name, recipe) != recipe:
+            raise ValueError("two of the attacks have one name: give them as a dictionary, under labels of your own")
+    return recipes
+
+
+def _as_recipe(attack: str | Recipe) -> Recipe:
+    if isinstance(attack, Recipe):
+        return attack
+    return Recipe(attack)
 
 
 def _measures(wanted: Iterable[str], victim: Victim) -> list[str]:
-    threats = THREATS if victim.task is None else GENERATORS_THREATS
-    known = [name for name in MEASURES if name.startswith("BLEU") == (victim.task is not None)]
-    wanted = [wanted] if isinstance(wanted, str) else list(wanted)
+    """The single measures that the names stand for."""
+    generates = victim.task is not None
+    groups = GENERATORS_THREATS if generates else THREATS
+    known = [name for name in MEASURES if name.startswith("BLEU") == generates]
+    if isinstance(wanted, str):
+        wanted = [wanted]
+    measures: list[str] = []
     for name in wanted:
-        check_name("measure", name, (*threats, *known))
-    return [measure for name in wanted for measure in threats.get(name, [name])]
+        check_name("measure", name, (*groups, *known))
+        measures += groups.get(name, [name])
+    return measures

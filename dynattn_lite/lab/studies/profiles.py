@@ -81,7 +81,6 @@ class Profile:
         unqueried: Pairs of a victim and a defence that this comparison spares the query attack.
         freelb_steps: FreeLB's passes over each batch, in training a bottleneck.
         generator_words: The longest text that the T5 is given, if it is to be shorter than the classifiers'.
-        second_opinion: The larger BERT that the proofreader is carried over to.
         largest: The paper's own BERT.
         families: The classifiers that the default setting is tried on.
         chat: The language model.
@@ -114,7 +113,6 @@ class Profile:
     unqueried: tuple[tuple[str, str], ...] = ()
     freelb_steps: int = Bottleneck.steps
     generator_words: int | None = None
-    second_opinion: str = "google-bert/bert-base-uncased"
     largest: str = "google-bert/bert-large-cased"
     families: tuple[str, ...] = (MINILM, SST2, "distilbert/distilroberta-base", "albert/albert-base-v2", DISTILGPT2)
     chat: str = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -127,22 +125,19 @@ class Profile:
         check_name("profile", name, PROFILES)
         return PROFILES[name]
 
-    def sized(self, n: int, choosing_too: bool = True) -> Profile:
+    def sized(self, n: int) -> Profile:
         """The profile for a run of `n` attacked texts. Its other texts are at most four times as many.
 
-        Training keeps its size. So do the texts that choose settings, unless `choosing_too`.
+        Training keeps its size.
         """
         check_count("n", n)
         most = _CLEAN_PER_ATTACKED * n
-        harder = self.harder._replace(clean=min(self.harder.clean, most))
-        small = replace(self, clean=min(self.clean, most), harder=harder)
-        if not choosing_too:
-            return small
         return replace(
-            small,
+            self,
+            clean=min(self.clean, most),
             validation=min(self.validation, max(most, _LEAST_VALIDATION)),
             attacked={name: min(texts, n) for name, texts in self.attacked.items()},
-            harder=harder._replace(texts=min(harder.texts, n)),
+            harder=self.harder._replace(texts=min(self.harder.texts, n), clean=min(self.harder.clean, most)),
         )
 
     def with_file(self, path: str, model: str | None = None, trains: bool = False) -> Profile:
@@ -150,10 +145,17 @@ class Profile:
 
         A `model` that comes trained is tested on all but the validation texts, unless the run `trains` on the file.
         """
-        classes = labels_of(str(model)) if self.comes_trained(model) else None
+        classes = None
+        if self.comes_trained(model):
+            classes = labels_of(str(model))
         whole = Data.from_file(path, classes, max_words=self.max_words)
-        test, choosing = whole if classes and not trains else whole.part("test"), whole.part("validation").count()
-        most = test.count() - choosing * (test is whole)
+        choosing = whole.part("validation").count()
+        if classes and not trains:
+            test = whole
+            most = whole.count() - choosing  # the validation texts come last
+        else:
+            test = whole.part("test")
+            most = test.count()
         if choosing < _LEAST_VALIDATION or most < _LEAST_TEST:
             raise DataError(
                 f"{whole.title} has {whole.count()} distinct texts, too few to split: a chapter needs about 100"
@@ -174,7 +176,9 @@ class Profile:
     def data(self, name: str, split: str = "test") -> Data:
         """A corpus at this scale."""
         if name in self.files:
-            return self.files[name] if split == "test" else self.files[name].part(split)
+            if split == "test":
+                return self.files[name]
+            return self.files[name].part(split)
         Data(name)  # a misspelt name must fail at every scale
         return Data(self.corpus or name, split, self.max_words, self.full_corpora)
 
@@ -188,16 +192,24 @@ class Profile:
         The paper has several on Amazon alone. A model of your own may not take a prefix, and a bound
         of your own on m may not fit a prompt's other bound.
         """
-        as_published = data == "amazon" and not model and all(each is None for each in setting)
-        return self.amazon_tunings if as_published else ("fine",)
+        if data == "amazon" and not model and all(each is None for each in setting):
+            return self.amazon_tunings
+        return ("fine",)
 
     def spared(self, kind: str, lead: str) -> dict[str, tuple[()]]:
-        """For `compare`'s `queried`: the defences of a victim that meet transferred texts alone, to save time.
+        """For `compare`'s `queried`: the defences of a victim that meet transfer attacks alone, to save time.
 
         The comparison's first victim, `lead`, is spared none.
         """
-        spared = ["tuned"] * (kind not in ("fine", "larger")) + [name for each, name in self.unqueried if each == kind]
-        return {} if kind == lead else dict.fromkeys(spared, ())
+        spared: dict[str, tuple[()]] = {}
+        if kind == lead:
+            return spared
+        if kind not in ("fine", "larger"):
+            spared["tuned"] = ()
+        for victim, defence in self.unqueried:
+            if victim == kind:
+                spared[defence] = ()
+        return spared
 
     def victim(self, data: str, tuning: str = "fine", model: str | None = None, seed: int = 0) -> Victim:
         """A classifier for a corpus: `model` as it is, if it is a classifier already, and otherwise `trained`."""
@@ -212,7 +224,7 @@ class Profile:
         return [name for name in corpora if not trained or fits(str(model), self.data(name))] or corpora
 
     def comes_trained(self, model: str | None) -> bool:
-        ours = (self.encoder, self.headline, self.decoder, self.other_depth, self.second_opinion, self.largest)
+        ours = (self.encoder, self.headline, self.decoder, self.other_depth, self.largest)
         return bool(model) and model not in ours and is_classifier(str(model))
 
     def trained(self, data: str, tuning: str = "fine", model: str | None = None, seed: int = 0) -> Victim:
@@ -223,12 +235,18 @@ class Profile:
         check_name("tuning", tuning, (*_RECIPES, "gpt", "larger"))
         if tuning == "larger":
             victim = self.trained(data, "fine", model or self.headline, seed)
-            return victim if victim.model == self.encoder else replace(victim, epochs=2)
-        model = model or (self.decoder if tuning == "gpt" else self.encoder)
+            if victim.model == self.encoder:
+                return victim
+            return replace(victim, epochs=2)
+
         if tuning == "gpt":
-            tuning, (epochs, rate) = "fine", _GPT
+            model, tuning = model or self.decoder, "fine"
+            epochs, rate = _GPT
         else:
-            epochs, rate = _LARGER_MODELS if tuning == "fine" and model != MINILM else _RECIPES[tuning]
+            model = model or self.encoder
+            epochs, rate = _RECIPES[tuning]
+            if tuning == "fine" and model != MINILM:
+                epochs, rate = _LARGER_MODELS
         if self.corpus:  # a smoke run's fine-tuned victim must be confident enough to attack
             epochs = 3 if tuning == "fine" and model == MINILM else 1
         elif tuning == "fine" and data in ("twitter", "enron"):  # easy, and over twice Amazon's size
@@ -238,7 +256,7 @@ class Profile:
     def hardened(self, victim: Victim, method: str) -> Victim:
         """The victim, trained with ``AT`` (A2T's adversarial texts) or with ``IB`` (a bottleneck and FreeLB).
 
-        ``AT`` needs two epochs. A victim of one gets a second, so give its plain twin two before comparing them.
+        ``AT`` needs two epochs. A victim of one gets a second, so give its baseline two before comparing them.
         """
         check_name("trained defence", method, ("AT", "IB"))
         if method == "IB":
@@ -293,7 +311,6 @@ PROFILES = {
         unqueried=(("prefix", "fusion"),),
         freelb_steps=1,
         generator_words=10,
-        second_opinion=MINILM,
         largest=MINILM,
         families=(MINILM,),
         chat=DISTILGPT2,
@@ -327,7 +344,6 @@ PROFILES = {
         validation=1000,
         runs=100,
         lexicon="stock",
-        second_opinion="google-bert/bert-large-uncased",
         full_corpora=True,
     ),
 }

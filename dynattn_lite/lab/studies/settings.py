@@ -1,5 +1,6 @@
 """The paper's settings of dynamic attention, and ours, which are chosen on validation texts."""
 
+from itertools import product
 from typing import NamedTuple
 
 import pandas as pd
@@ -10,7 +11,7 @@ from ..data import Data
 from ..victims import Victim
 from .profiles import Profile
 
-GRID = [DynamicAttention(beta, m) for m in ((0.1, 0.2), (0.2, 0.4)) for beta in (0, 0.2, 0.4, 0.6, 0.8)]
+GRID = [DynamicAttention(beta, m) for m, beta in product([(0.1, 0.2), (0.2, 0.4)], [0, 0.2, 0.4, 0.6, 0.8])]
 CHOOSING_DRAWS = Draws(clean=2, transfer=4)
 
 
@@ -18,8 +19,15 @@ def paper_setting(
     kind: str, beta: float | None = None, low: float | None = None, high: float | None = None
 ) -> DynamicAttention:
     """The paper's β and m for a kind of victim, with any that are given in their place."""
-    theirs = (0.4, 0.2, 0.4) if kind == "prompt" else (0.0, 0.1, 0.2)
-    beta, low, high = (one if one is not None else other for one, other in zip((beta, low, high), theirs, strict=True))
+    theirs = DynamicAttention(0.0, (0.1, 0.2))
+    if kind == "prompt":
+        theirs = DynamicAttention(0.4, (0.2, 0.4))
+    if beta is None:
+        beta = theirs.beta
+    if low is None:
+        low = theirs.m[0]
+    if high is None:
+        high = theirs.m[1]
     return DynamicAttention(beta, (low, high))
 
 
@@ -39,10 +47,16 @@ def choose_setting(lab: Runner, profile: Profile, victim: Victim, seed: int = 0,
 
     `data` is that corpus, for a victim that was trained on none.
     """
-    if (corpus := data or victim.data) is None:
+    corpus = data or victim.data
+    if corpus is None:
         raise ValueError(f"{victim.name} is used as it is, so name the corpus whose validation texts choose a setting")
-    sizes = max(1, profile.validation // 5), profile.validation
-    contest = Contest(victim, corpus.part("validation"), *sizes, seed, CHOOSING_DRAWS)
+    sizes = {"n": max(1, profile.validation // 5), "clean": profile.validation}
+    contest = Contest(victim, corpus.part("validation"), **sizes, seed=seed, draws=CHOOSING_DRAWS)
     trials = contest.try_out(lab, profile.recipe("textfooler"), {"tuned": [(each,) for each in GRID]})
-    index = pd.MultiIndex.from_tuples([(f"m = {s.m[0]:.0%}–{s.m[1]:.0%}", f"β = {s.beta:g}") for s in GRID])
-    return Choice(chosen(trials).setting["tuned"][0], trials[["change in ACC", "ASR_S"]].set_axis(index))
+    (setting,) = chosen(trials).setting["tuned"]
+
+    labels = []
+    for each in GRID:
+        low, high = each.m
+        labels.append((f"m = {low:.0%}–{high:.0%}", f"β = {each.beta:g}"))
+    return Choice(setting, trials[["change in ACC", "ASR_S"]].set_axis(pd.MultiIndex.from_tuples(labels)))

@@ -165,22 +165,6 @@ def test_a_comparison_is_worded_in_the_papers_direction(ours):
     ]
 
 
-def test_a_victims_figure_shows_what_each_defence_costs_with_no_attack(ours):
-    plt.close(figure := threats.figure(ours, THEIRS, "fine"))
-    clean, ready_made, _ = figure.axes
-    names = [each.get_text() for each in clean.get_yticklabels()]
-    assert names == ["no defence", "the paper's setting", "the tuned setting", "dropout"]
-    assert [bar.get_width() for bar in clean.patches] == pytest.approx([0.9, 0.5, 0.8, 0.7])
-    assert [bar.get_width() for bar in ready_made.patches] == pytest.approx([0.1, 0.2, 0.3, 0.4])
-    assert clean.lines[0].get_xdata()[0] == pytest.approx(0.93)  # the paper's undefended model
-
-
-def test_a_figure_shows_no_mean_that_lacks_an_attack(ours):
-    plt.close(figure := threats.figure(ours, THEIRS, "prefix"))
-    missing = [[text.get_position()[1] for text in ax.texts if text.get_text() == " not run"] for ax in figure.axes]
-    assert missing == [[], [], [threats.DEFENCES.index("tuned")]]
-
-
 def test_a_missing_bar_cannot_pass_for_zero():
     figure, ax = plt.subplots()
     bars(pd.DataFrame({"none": [tenths(0), None, metrics.share([])]}), label="ASR_Q", ax=ax)
@@ -198,14 +182,3 @@ def test_the_larger_bert_stands_beside_the_papers_fine_tuned_rows(corpus):
 def test_the_paper_is_not_credited_with_comparing_two_fine_tuned_models(ours):
     claims = query_claims("", ours.replace({"victim": {"prefix": "larger"}}), THEIRS, "larger")
     assert [(each.defence, each.against) for each in claims] == [("dropout", "dynamic attention")]
-
-
-def test_the_full_table_has_clean_accuracy_once_and_every_other_measure_for_each_attack(ours, monkeypatch):
-    shown = []
-    monkeypatch.setattr(threats, "table", lambda frame, caption, paper, **_: shown.append((frame, paper)))
-    threats.full_table(ours, THEIRS, "prefix")
-    ((rows, paper),) = shown
-    assert list(rows.index) == [("no attack", "ACC"), *product(("textfooler", "pwws"), ["ASR_S", "ASR_M", *QUERIED])]
-    assert [each.value for each in rows.loc["pwws", "ASR_M"]] == pytest.approx([0.3, 0.4, 0.5, 0.6, 0.7])
-    assert pd.isna(rows["tuned"]["pwws", "ASR_Q"])
-    assert paper["none"]["pwws", "ASR_Q"] == pytest.approx(0.8819)

@@ -1,5 +1,6 @@
 import json
 import warnings
+from collections import Counter
 from dataclasses import asdict
 from types import SimpleNamespace
 
@@ -8,40 +9,38 @@ import pandas as pd
 import pytest
 import torch
 
-import dynattn_lite
-from dynattn_lite import DefensiveDropout, DynamicAttention, KnownWords, defend
-from dynattn_lite.lab import Attack, Data, Predict, Recipe, Replay, TooFewTextsWarning, Victim, calibrate, metrics
+from dynattn_lite import DefensiveDropout, DynamicAttention, defend
+from dynattn_lite.lab import Attack, Data, Predict, Replay, TooFewTextsWarning, Victim, calibrate
 from dynattn_lite.lab import load_victim as load
 from dynattn_lite.lab.analysis import checks
-from dynattn_lite.lab.data import Text
-from dynattn_lite.lab.data.held import OwnData, shuffled
+from dynattn_lite.lab.data import OwnData, Text, shuffled
 from dynattn_lite.lab.runner.in_memory import InMemory
 from dynattn_lite.lab.studies import calibration
-from dynattn_lite.lab.studies.informed import Informed
-from dynattn_lite.lab.variants import is_random
 
-DATA = OwnData.of([Text(f"text {i}", 0) for i in range(300)], ["a", "b"], "validation")
-
-
-def answers(n, wrong):
-    right = [i >= wrong for i in range(n)]
-    draws = {"predicted": [[1 - each] for each in right], "p_true": [[float(each)] for each in right]}
-    return pd.DataFrame({"text": range(n), "label": 0, **draws})
+DATA = OwnData.of([Text(f"text {i}", i % 2) for i in range(300)], ["a", "b"], "validation")
+RARE_SPAM = OwnData.of([Text(f"text {i}", int(i >= 940)) for i in range(1000)], ["ham", "spam"], "validation")
 
 
-def scripted(lost, fooled, successes=40):
+def answers(experiment, wrong, successes=40):
+    """Records in which the last so many texts get the wrong label."""
+    rows = []
+    for place, text in enumerate(experiment.data.texts(experiment.n)):
+        right = place < experiment.n - wrong
+        predicted = text.label if right else 1 - text.label
+        outcome = "success" if place >= experiment.n - successes else "failure"
+        rows.append((text.id, text.label, outcome, [predicted], [float(right)]))
+    return pd.DataFrame(rows, columns=["text", "label", "outcome", "predicted", "p_true"])
+
+
+def scripted(lost, fooled, successes=40, data=DATA):
     """Runs no model: a setting gets `lost(setting)` clean texts and `fooled(setting)` adversarial ones wrong."""
 
     def answer(experiment):
-        setting = experiment.defence[0] if experiment.defence else None
-        replay = isinstance(experiment, Replay)
-        wrong = (fooled if replay else lost)(setting) if setting else 0
-        frame = answers(experiment.n, wrong)
-        return frame.assign(outcome=np.where(frame.index < successes, "success", "failure")) if replay else frame
+        script = fooled if isinstance(experiment, Replay) else lost
+        return answers(experiment, script(*experiment.defence) if experiment.defence else 0, successes)
 
-    return calibration.search(
-        SimpleNamespace(run=lambda plan: {k: answer(e) for k, e in plan.items()}), Victim("none"), DATA, 0.01, 0
-    )
+    lab = SimpleNamespace(run=lambda plan: {key: answer(each) for key, each in plan.items()})
+    return calibration.search(lab, Victim("none"), data, 0.01, 0)
 
 
 def test_the_strongest_affordable_setting_wins():
@@ -80,144 +79,57 @@ def test_a_calibrated_defence_keeps_accuracy_and_survives_json(victim):
         assert accuracy() >= before - 0.045  # the limit, and the noise of other draws
 
 
-@pytest.mark.filterwarnings("ignore::dynattn_lite.lab.TooFewTextsWarning")
-def test_a_list_that_a_doubled_letter_turns_against_the_model_is_not_returned(victim, sample, monkeypatch):
-    monkeypatch.setattr(calibration, "LADDERS", [[DynamicAttention(beta=1)]])  # a rival that stops nothing
-    texts, labels = zip(*sample.texts(60), strict=True)
-    training = [text for text, _ in victim.data.texts()]
-    found = calibrate(*load(victim), texts, labels, max_drop=0.5, training_texts=iter(training))
-    assert found == DynamicAttention(beta=1)
+def test_a_setting_that_clearly_costs_a_rare_class_its_recall_is_not_chosen():
+    found = scripted(lambda s: 9 * (s.beta < 0.6), lambda s: 10 + 20 * s.beta, data=RARE_SPAM)
+    harsh = found.trials[2]
+    assert harsh.change.value == pytest.approx(-0.009)  # within the limit, on average
+    assert harsh.by_class["spam"].value == pytest.approx(-9 / 60)
+    assert not harsh.affordable
+    assert found.best.setting.beta == 0.6
 
 
-def test_the_informed_attacker_is_the_labs_eraser(victim, sample, lab):
-    known = KnownWords.from_texts((text for text, _ in victim.data.texts()), 1)
-    attacker = Informed(*load(victim), OwnData.of(sample.texts(22), sample.classes, "validation"), known.words, 0)
-    for defences in [(), (known,)]:
-        attack = Attack(victim, sample, Recipe("textfooler", "wordnet", erase=True), defences, n=22)
-        assert attacker.accuracy(defences) == metrics.accuracy(lab.run(Replay(attack, defences)))
+def test_the_attacked_texts_are_balanced_as_far_as_a_rare_class_lasts():
+    def attacked(rows):
+        data = OwnData.of(rows, RARE_SPAM.classes, "validation")
+        attack = calibration.contest(Victim("none"), data, 0).attack(calibration.ATTACK)
+        return Counter(text.label for text in attack.data.texts(attack.n))
+
+    assert attacked(RARE_SPAM.rows) == {0: 30, 1: 30}
+    assert attacked(RARE_SPAM.rows[:947]) == {0: 53, 1: 7}
 
 
 @pytest.fixture
 def play(victim, monkeypatch):
-    """Calibrates on a script: how many clean, transferred and (of each 20) erased texts some defences get wrong."""
+    """Calibrates on a script: how many clean texts, and how many under queries, a defended model gets wrong."""
 
-    def play(erased, transferred=lambda defences: 40 - sum(map(stops, defences)), lost=lambda _: 0, **options):
+    def play(lost=0, queried=10, rows=DATA.rows):
         def answer(experiment):
-            defences, outcome = experiment.defence, "success"
             if not isinstance(experiment, Replay):
-                wrong = lost(defences)
-            elif experiment.attack.recipe.erase:
-                assert experiment.attack.defence == defences
-                assert bool(experiment.attack.recipe.confirm) == is_random(defences)
-                wrong = erased(defences) * experiment.n / 20
-            else:
-                wrong, outcome = (transferred(defences), "success") if transferred else (0, "failure")
-            return answers(experiment.n, wrong).assign(outcome=outcome)
+                return answers(experiment, lost if experiment.defence else 0)
+            if experiment.attack.defence:
+                assert experiment.attack.recipe.confirm
+                return answers(experiment, queried)
+            return answers(experiment, 20)
 
         monkeypatch.setattr(InMemory, "run", lambda _, plan: {key: answer(each) for key, each in plan.items()})
-        return calibrate(*load(victim), [row.text for row in DATA.rows], [0] * 300, **options)
+        monkeypatch.setattr(calibration, "shuffled", lambda texts, seed: texts)
+        return calibrate(*load(victim), *zip(*rows, strict=True))
 
     return play
 
 
-TRAINING = ["good good film", "good plot, good plot"]
-
-
-def stops(defence):
-    return 20 - len(defence.words) if isinstance(defence, KnownWords) else 10 * (1 - defence.beta)
-
-
-def has_list(defences):
-    return any(isinstance(each, KnownWords) for each in defences)
-
-
-@pytest.mark.parametrize("combine", [False, True])
-@pytest.mark.parametrize("with_list", [20, 11, 10], ids=["clearly worse", "a little worse", "no better"])
-def test_a_list_must_beat_no_defence_against_an_attacker_who_knows_it(play, with_list, combine):
-    found = play(lambda defences: with_list if has_list(defences) else 10, training_texts=TRAINING, combine=combine)
-    assert found == ((DynamicAttention(),) if combine else DynamicAttention())
-
-
-def test_a_list_that_does_may_win_and_survives_json(play):
-    given = [*TRAINING, *[row.text for row in DATA.rows] * 5]  # the texts to calibrate on must not be counted
-    found = play(lambda defences: 10 - has_list(defences), training_texts=given)
-    assert KnownWords(**json.loads(json.dumps(asdict(found)))) == found == KnownWords(["good"])
-
-
-def test_attention_is_ranked_by_an_attacker_who_knows_it(play):
-    assert play(lambda defences: 11 if defences and defences[0].beta < 0.4 else 10).beta == 0.4
-    assert play(lambda defences: 1 if defences and defences[0].beta == 0.6 else 10).beta == 0.6
-    assert play(lambda defences: 19 if defences and defences[0].beta < 0.9 else 10) == calibration.LAST_RESORT
+def test_a_setting_that_costs_too_much_or_does_harm_is_refused(play):
+    assert play() == DynamicAttention(0.8)
+    with pytest.raises(ValueError, match=r"max_drop=0\.01: the gentlest changes accuracy by −1.3"):
+        play(lost=4)
+    with pytest.raises(ValueError, match=r"the gentlest changes the recall of 'positive' by −15.0"):
+        play(lost=9, rows=RARE_SPAM.rows)
     with pytest.raises(ValueError, match="worse than no defence"):
-        play(lambda defences: 19 if defences else 10)
-    with pytest.raises(ValueError, match=r"no setting costs as little as max_drop=0\.01: the gentlest"):
-        play(lambda _: 10, lost=lambda defences: 9 * len(defences))
-
-
-def test_with_no_adversarial_text_the_gentlest_is_returned(play):
-    with pytest.warns(TooFewTextsWarning, match="only 0 adversarial"):
-        found = play(lambda defences: 10 - has_list(defences), None, training_texts=TRAINING, combine=True)
-    assert found == (DynamicAttention(0.8),)
-
-
-@pytest.mark.parametrize(
-    ("costly", "words", "attention"),
-    [
-        (lambda defences: False, ("good", "plot"), DynamicAttention(0, (0.3, 0.3))),  # count 3 is never paired
-        (lambda defences: len(defences) == 2, ("good",), None),
-        (lambda defences: len(defences) == 1 and isinstance(defences[0], KnownWords), None, DynamicAttention()),
-    ],
-    ids=["all are affordable", "pairs cost too much", "lists do, and their pairs pass on luck"],
-)
-def test_a_pair_wins_only_if_it_and_its_list_are_affordable(play, costly, words, attention):
-    found = play(
-        lambda each: 10 - bool(each), lost=lambda each: 9 * costly(each), training_texts=TRAINING, combine=True
-    )
-    assert found == tuple(filter(None, [words and KnownWords(words), attention]))
-
-
-@pytest.mark.filterwarnings("ignore::dynattn_lite.lab.TooFewTextsWarning")
-def test_a_pair_is_measured_as_defend_applies_it_and_survives_json(victim, sample, monkeypatch):
-    searches, search = [], calibration.search
-    monkeypatch.setattr(calibration, "search", lambda *given: searches.append(search(*given)) or searches[-1])
-    monkeypatch.setattr(Informed, "accuracy", lambda _, defences, quick=False: metrics.share([bool(defences)] * 20))
-    monkeypatch.setattr(calibration, "LADDERS", [])
-    monkeypatch.setattr(calibration, "COUNTS", (1,))
-    monkeypatch.setattr(calibration, "BESIDE_A_LIST", [DynamicAttention(0, (0.6, 0.6))])
-    model, tokenizer = load(victim)
-    texts, labels = zip(*sample.texts(40), strict=True)
-    training = [text for text, _ in victim.data.texts()]
-    calibrate(model, tokenizer, texts, labels, max_drop=0.9, training_texts=training, combine=True)
-
-    def accuracy():
-        logits = model.eval()(**tokenizer(list(texts), padding=True, return_tensors="pt")).logits
-        return (logits.argmax(-1) == torch.tensor(labels)).float().mean().item()
-
-    (alone, pair), before = (each.trials[0] for each in searches[:2]), accuracy()
-    assert pair.change.value != alone.change.value
-    with defend(model, *pair.setting, tokenizer=tokenizer):
-        assert accuracy() - before == pytest.approx(pair.change.value, abs=1e-6)
-    stored = json.dumps({type(each).__name__: asdict(each) for each in pair.setting})
-    assert tuple(getattr(dynattn_lite, kind)(**each) for kind, each in json.loads(stored).items()) == pair.setting
-
-
-def test_combining_needs_training_texts(victim):
-    with pytest.raises(ValueError, match="combine=True needs training_texts"):
-        calibrate(*load(victim), ["a film"], [0], combine=True)
-
-
-@pytest.mark.parametrize(
-    ("training", "cause"),
-    [("one string", "not one string"), ([], "holds no text"), (["A film!"], "holds no text"), ([None], "holds None")],
-)
-def test_bad_training_texts_name_their_cause(victim, training, cause):
-    with pytest.raises((TypeError, ValueError), match=cause):
-        calibrate(*load(victim), ["a film"], [0], training_texts=training)
-
-
-def test_a_small_corpus_gives_a_short_ladder():
-    ladder = calibration._known_words(["good good film", "good plot, good plot"], DATA)
-    assert [each.words for each in ladder] == [("film", "good", "plot"), ("good", "plot"), ("good",)]
+        play(queried=40)
+    with pytest.warns(TooFewTextsWarning, match="changes accuracy by −1.7"):
+        play(queried=21)
+    with pytest.warns(TooFewTextsWarning, match="'positive' has 7 texts"):
+        play(rows=RARE_SPAM.rows[:947])
 
 
 def test_too_few_texts_are_named(victim, sample):

@@ -7,10 +7,12 @@ import pytest
 
 from dynattn_lite import DefensiveDropout, DynamicAttention, KnownWords, ProTransformer
 from dynattn_lite.lab import Data, Profile, Recipe, Replay, Victim
+from dynattn_lite.lab.analysis.checks import ClassLossWarning
 from dynattn_lite.lab.contest import Contest, chosen
 from dynattn_lite.lab.studies import choose_setting
 from dynattn_lite.lab.variants import HideRare, LatentNoise, Vote
 
+pytestmark = pytest.mark.filterwarnings("ignore::dynattn_lite.lab.InvalidEvaluationWarning")
 VICTIM = Victim("none", Data("sample"))
 
 
@@ -73,3 +75,23 @@ def test_a_ladder_is_left_at_its_first_setting_that_costs_too_much(lost, tried):
     contest, ladder = Contest(VICTIM, Data("sample"), 10, 10), [(DynamicAttention(beta),) for beta in (0.8, 0.4, 0)]
     trials = contest.try_out(scripted("success", lost), Recipe("pwws"), {"one": ladder}, ladders=True)
     assert trials.setting.tolist() == ladder[:tried]
+
+
+def test_the_books_rule_warns_of_a_class_that_loses_and_every_class_rules_it_out():
+    def answer(experiment):
+        """At β = 0, 9 of the 60 positive texts among 1,000 are lost, and no adversarial example works."""
+        harsh = experiment.defence == (DynamicAttention(0),)
+        frame = pd.DataFrame({"text": range(1000), "label": [1] * 60 + [0] * 940, "outcome": "success"})
+        wrong = 9 * harsh if not isinstance(experiment, Replay) else 30 * (not harsh)
+        return frame.assign(predicted=[[int(wrong <= place < 60)] for place in range(1000)])
+
+    lab = SimpleNamespace(run=lambda plan: {key: answer(each) for key, each in plan.items()})
+    contest, gentle, harsh = (
+        Contest(VICTIM, Data("sample"), 1000, 1000),
+        (DynamicAttention(0.8),),
+        (DynamicAttention(0),),
+    )
+    with pytest.warns(ClassLossWarning, match="recall of 'positive' by −15.0"):
+        assert chosen(contest.try_out(lab, Recipe("pwws"), {"mine": [gentle, harsh]})).setting["mine"] == harsh
+    trials = contest.try_out(lab, Recipe("pwws"), {"mine": [gentle, harsh]}, every_class=True)
+    assert chosen(trials).setting["mine"] == gentle

@@ -6,7 +6,17 @@ import pandas as pd
 import pytest
 
 from dynattn_lite import DynamicAttention, ProTransformer
-from dynattn_lite.lab import Attack, Data, InvalidEvaluationWarning, Predict, Recipe, Replay, Victim, compare, metrics
+from dynattn_lite.lab import (
+    Attack,
+    Data,
+    InvalidEvaluationWarning,
+    Predict,
+    Recipe,
+    Replay,
+    Victim,
+    compare,
+    metrics,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore::dynattn_lite.lab.InvalidEvaluationWarning")
 HARSH = DynamicAttention(0, (0.2, 0.6))
@@ -23,7 +33,7 @@ def plan_of(*given, **options):
 
     with pytest.raises(Asked) as asked:
         compare(Lab(), *given, **options)
-    return asked.value.args[0]
+    return {row: each for (row, part), each in asked.value.args[0].items() if part == "own"}
 
 
 def test_each_row_is_its_own_experiments_measure(lab, victim, sample):
@@ -86,3 +96,16 @@ def test_a_generator_is_measured_by_bleu():
 def test_a_mistake_fails_before_any_work(victim, sample, options, hint):
     with pytest.raises((TypeError, ValueError), match=hint):
         compare(None, victim, sample, **{"defences": {"mine": HARSH}} | options)
+
+
+@pytest.mark.parametrize("kind", ["DataFrame", "Dataset"])
+def test_a_table_gives_the_results_of_the_same_rows_in_a_file(lab, victim, sample, tmp_path, kind):
+    frame = pd.DataFrame([(text, sample.classes[label]) for text, label in sample.texts(12)], columns=["text", "label"])
+    frame.to_csv(tmp_path / "reviews.csv", index=False)
+    table = frame if kind == "DataFrame" else pytest.importorskip("datasets").Dataset.from_pandas(frame)
+    ours, files = (
+        compare(lab, victim, data, {"mine": HARSH}, measures="clean").one("ACC")
+        for data in (table, Data.from_file(tmp_path / "reviews.csv"))
+    )
+    assert ours.n == 12
+    assert ours.records.p_true.tolist() == files.records.p_true.tolist()
