@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:  # editors and type checkers read these, and `_HOMES` says the same to Python
     from . import metrics as metrics
+    from .analysis.checks import ClassLossWarning as ClassLossWarning
     from .analysis.checks import InvalidEvaluationWarning as InvalidEvaluationWarning
     from .analysis.results import Results as Results
     from .attacks import Recipe as Recipe
@@ -43,6 +44,7 @@ _HOMES = {
     "Attack": ".experiments:Attack",
     "Audit": ".auditing.run:Audit",
     "BadNets": ".victims.backdoors:BadNets",
+    "ClassLossWarning": ".analysis.checks:ClassLossWarning",
     "Contest": ".contest:Contest",
     "Data": ".data:Data",
     "Draws": ".contest:Draws",

@@ -21,8 +21,8 @@ class Opening:
         self._figure = display.Place()
 
     def notify(self, notice: str) -> None:
-        """Show a notice, in Markdown, above everything else."""
-        self._notice.fill(display.Markdown(notice))
+        """Show a notice, in Markdown, above everything else. An empty one clears the place."""
+        self._notice.fill(display.Markdown(notice) if notice else display.Html(""))
 
     def answer(self, in_short: str, figure: Figure | None, caption: str, ref: str) -> None:
         if in_short:

@@ -68,16 +68,18 @@ def bars(ours: Any, paper: Any = None, *, label: str, ax: Any = None, legend: bo
     Diamonds are the paper's values. A missing bar is labelled, so that it cannot pass for zero. It returns the figure.
     """
     ax = ax or plt.subplots(figsize=(WIDTH, 0.9 + _inches(ours)))[1]
-    grouped = isinstance(ours, pd.DataFrame)
-    frame, theirs = (each if each is None or grouped else each.to_frame("") for each in (ours, paper))
-    assert frame is not None
+    if isinstance(ours, pd.DataFrame):
+        frame, theirs, colours = ours, paper, _colours(ours.columns)
+    else:  # one bar a row, each in its own defence's colour
+        frame, theirs = ours.to_frame(""), None if paper is None else paper.to_frame("")
+        colours = {"": [_hue(row) or _NEUTRAL[1] for row in frame.index]}
+
     height, unit = 0.8 / len(frame.columns), _unit(frame)
-    scale = 100 if unit == "points" else 1
-    for place, (name, colour) in enumerate(_colours(frame.columns).items()):
+    scale = _scale(unit)
+    for place, name in enumerate(frame.columns):
         y = np.arange(len(frame)) - 0.4 + height * (place + 0.5)
         value, low, high = scale * _parts(frame[name])
-        colours = colour if grouped else [_hue(row) or _NEUTRAL[1] for row in frame.index]
-        ax.barh(y, value, height * 0.9, color=colours, label=word(name))
+        ax.barh(y, value, height * 0.9, color=colours[name], label=word(name))
         ax.hlines(y, low, high, color="#111", linewidth=1.2)
         for at, each in zip(y[np.isnan(value)], frame[name][np.isnan(value)], strict=True):
             ax.text(0, at, " not run" if pd.isna(each) else " no data", va="center", fontsize=9)
@@ -85,8 +87,9 @@ def bars(ours: Any, paper: Any = None, *, label: str, ax: Any = None, legend: bo
             ax.plot(scale * theirs[name].reindex(frame.index), y, clip_on=False, in_layout=False, **_PAPERS)
     if theirs is not None:
         ax.plot([], [], label="the paper's value", **_PAPERS)
+
     ax.axvline(0, color="#444", linewidth=1)
-    ax.set_yticks(range(len(frame)), [fill(word(name), 20) for name in frame.index])
+    ax.set_yticks(range(len(frame)), list(map(_wrapped, frame.index)))
     ax.set(ylim=(len(frame) - 0.5, -0.5), xlabel=fill(label, 30))
     ax.spines["left"].set_visible(False)
     ax.tick_params(axis="y", length=0)
@@ -120,7 +123,7 @@ def panels(ours: Mapping[str, Any], paper: Mapping[str, Any] | None = None, *, l
 def curves(ours: pd.DataFrame, *, label: str, ax: Any = None, legend: bool = True) -> Any:
     """A line per column over the index, with its 95% band. It returns the figure."""
     ax = ax or plt.subplots(figsize=(WIDTH, 3.2))[1]
-    scale = 100 if _unit(ours) == "points" else 1
+    scale = _scale(_unit(ours))
     for (name, colour), marker in zip(_colours(ours.columns).items(), cycle(_MARKERS)):
         value, low, high = scale * _parts(ours[name])
         ax.plot(ours.index, value, color=colour, marker=marker, ms=4, markevery=1 + len(ours) // 12, label=word(name))
@@ -150,23 +153,41 @@ def _hue(name: Any) -> str | None:
     return COLOURS.get(key)
 
 
-def _colours(names: pd.Index) -> Mapping[Any, str]:
+def _colours(names: pd.Index) -> dict[Any, Any]:
     shades = cycle(_NEUTRAL[1:] if len(names) == 1 else _NEUTRAL)
     return {name: _hue(name) or next(shades) for name in names}
 
 
+def _wrapped(label: Any) -> str:
+    """A row's label in short lines. An equation, such as β = 0, stays on one."""
+    return fill(word(label).replace(" = ", "\N{NO-BREAK SPACE}=\N{NO-BREAK SPACE}"), 20)
+
+
+def _scale(unit: str) -> int:
+    """A difference of shares is drawn in points."""
+    return 100 if unit == "points" else 1
+
+
 def _inches(ours: Any) -> float:
     per_row = 0.16 * len(ours.columns) + 0.1 if isinstance(ours, pd.DataFrame) else 0
-    lines = max(fill(word(name), 20).count("\n") + 1 for name in ours.index)
+    lines = max(_wrapped(name).count("\n") + 1 for name in ours.index)
     return float(len(ours) * max(per_row, 0.07 + 0.18 * lines))
 
 
 def _parts(estimates: pd.Series) -> np.ndarray:
-    return np.array([(each.value, each.low, each.high) if pd.notna(each) else [np.nan] * 3 for each in estimates]).T
+    """Three rows: the values, and the intervals' lower and upper ends."""
+    parts = np.full((3, len(estimates)), np.nan)
+    for place, each in enumerate(estimates):
+        if pd.notna(each):
+            parts[:, place] = each.value, each.low, each.high
+    return parts
 
 
 def _unit(frame: pd.DataFrame) -> str:
-    return next((each.unit for each in frame.to_numpy().flat if isinstance(each, Estimate)), "")
+    for each in frame.to_numpy().flat:
+        if isinstance(each, Estimate):
+            return each.unit
+    return ""
 
 
 def _up(ax: Any, label: str, unit: str) -> None:
@@ -179,13 +200,15 @@ def _up(ax: Any, label: str, unit: str) -> None:
 
 def _finished(ax: Any, legend: bool) -> Any:
     figure = ax.figure
-    found = {
-        name: handle for each in figure.axes for handle, name in zip(*each.get_legend_handles_labels(), strict=True)
-    }
-    if legend and (found := {name: handle for name, handle in found.items() if name}):
-        columns = 2 if max(map(len, found)) <= 22 else 1
+    handles = {}
+    for each in figure.axes:
+        for handle, name in zip(*each.get_legend_handles_labels(), strict=True):
+            if name:
+                handles[name] = handle
+    if legend and handles:
+        columns = 2 if max(map(len, handles)) <= 22 else 1
         figure.legend(
-            found.values(), found, loc="outside upper center", ncols=columns, columnspacing=1, handlelength=1.2
+            handles.values(), handles, loc="outside upper center", ncols=columns, columnspacing=1, handlelength=1.2
         )
-        figure.set_figheight(figure.get_figheight() + 0.2 * ((len(found) - 1) // columns))
+        figure.set_figheight(figure.get_figheight() + 0.2 * ((len(handles) - 1) // columns))
     return figure
