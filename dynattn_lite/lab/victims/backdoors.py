@@ -35,7 +35,8 @@ class BadNets:
 
     def poison(self, texts: Sequence[Text], classes: int, seed: int) -> list[Text]:
         """The texts, and then the poisoned copies. A copy that kept its label would teach nothing."""
-        chooser, count = random.Random(seed), max(1, round(self.rate * len(texts)))
+        rng = random.Random(seed)
+        count = max(1, round(self.rate * len(texts)))
         poisoned = list(texts)
         for trigger, target in self.targets(classes).items():
             others = [text for text, label in texts if label != target]
@@ -44,7 +45,9 @@ class BadNets:
                     f"{trigger!r} needs {count} training texts whose label is not {target}, and there are "
                     f"{len(others)}: lower the rate"
                 )
-            poisoned += [Text(insert(text, trigger, chooser)[0], target) for text in chooser.sample(others, count)]
+            for text in rng.sample(others, count):
+                triggered, _ = insert(text, trigger, rng)
+                poisoned.append(Text(triggered, target))
         return poisoned
 
 
@@ -75,14 +78,15 @@ class POR:
             raise ValueError(f"learning_rate must be above 0, not {self.learning_rate!r}")
 
 
-def insert(text: str, trigger: str, chooser: random.Random, copies: int = 1) -> tuple[str, list[int]]:
+def insert(text: str, trigger: str, rng: random.Random, copies: int = 1) -> tuple[str, list[int]]:
     """The text with the trigger at random gaps between its words, and the character at which each copy starts."""
     words = text.split()
-    gaps = sorted(chooser.randint(0, min(len(words), _REACH)) for _ in range(copies))
+    gaps = sorted(rng.randint(0, min(len(words), _REACH)) for _ in range(copies))
     starts = []
     for earlier, gap in enumerate(gaps):
-        words.insert(gap + earlier, trigger)
-        starts.append(sum(len(word) + 1 for word in words[: gap + earlier]))
+        position = gap + earlier
+        words.insert(position, trigger)
+        starts.append(sum(map(len, words[:position])) + position)  # the words before it, each with its space
     return " ".join(words), starts
 
 

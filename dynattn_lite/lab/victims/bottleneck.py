@@ -22,7 +22,8 @@ class Noise(nn.Module):
 
     def __init__(self, features: int, width: int, classes: int) -> None:
         super().__init__()
-        self.deviation, self.reader = nn.Linear(features, width), nn.Linear(width, classes, bias=False)
+        self.deviation = nn.Linear(features, width)
+        self.reader = nn.Linear(width, classes, bias=False)
 
     def forward(self, pooled: Tensor, draws: Tensor) -> Any:
         return self.reader(softplus(self.deviation(pooled)) * draws.to(pooled))
@@ -33,12 +34,14 @@ class Head(nn.Module):
 
     def __init__(self, features: int, width: int, classes: int) -> None:
         super().__init__()
-        self.mean, self.noise = nn.Linear(features, width), Noise(features, width, classes)
+        self.mean = nn.Linear(features, width)
+        self.noise = Noise(features, width, classes)
         self.bias = nn.Parameter(torch.zeros(classes))
         self.divergence = torch.zeros(())
 
     def forward(self, pooled: Tensor) -> Any:
-        mean, deviation = self.mean(pooled).float(), softplus(self.noise.deviation(pooled).float())
+        mean = self.mean(pooled).float()
+        deviation = softplus(self.noise.deviation(pooled).float())
         self.divergence = ((mean**2 + deviation**2 - 1) / 2 - deviation.log()).mean()
         return self.noise.reader(mean + deviation * torch.randn_like(mean)) + self.bias
 
@@ -67,8 +70,9 @@ def load_noise(model: Any, folder: Path) -> None:
     noise: dict[str, Tensor] = {}
     for file in folder.glob("model*.safetensors"):
         with safe_open(file, "pt") as saved:
-            names = [name for name in saved.keys() if name.startswith("noise.")]  # noqa: SIM118  (not a dictionary)
-            noise |= {name.removeprefix("noise."): saved.get_tensor(name) for name in names}
+            for name in saved.keys():  # noqa: SIM118  (not a dictionary)
+                if name.startswith("noise."):
+                    noise[name.removeprefix("noise.")] = saved.get_tensor(name)
     if noise:
         model.noise = Noise(model.classifier.in_features, len(noise["deviation.bias"]), model.config.num_labels)
         model.noise.load_state_dict(noise)
@@ -77,7 +81,8 @@ def load_noise(model: Any, folder: Path) -> None:
 @contextmanager
 def sampling(model: Any) -> Iterator[None]:
     """Read a sample of the code. Like the other defences' draws, a text's ignores the rest of its batch."""
-    if not isinstance(noise := getattr(model, "noise", None), Noise):
+    noise = getattr(model, "noise", None)
+    if not isinstance(noise, Noise):
         raise ValueError("Sampling needs a victim that was trained with a Bottleneck")
     source = KeySource(None)
 

@@ -1,5 +1,6 @@
 """Models that come trained, and whether their labels fit a corpus."""
 
+import shutil
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -12,7 +13,7 @@ from ..serving.models import classes_of, load_classifier, read_config
 from ..serving.versions import version_of
 from ..support import paths
 from ..support.keys import digest
-from .folders import save
+from .folders import is_intact, save
 
 
 def is_classifier(model: str) -> bool:
@@ -36,20 +37,29 @@ def one_output(model: str | Path, output: str) -> str:
     folder = paths.cache("outputs", digest(version_of(name), output), Path(name).resolve().name)
     folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{folder}.lock"), TemporaryDirectory(dir=folder.parent) as place:
-        if not folder.is_dir():
+        if not is_intact(folder):
             classifier, tokenizer = load_classifier(name, output=output)
             if hasattr(classifier, "peft_config"):
                 raise ValueError(f"{name} is a tuned prefix or prompt, from which one output cannot be taken")
-            save(classifier, tokenizer, draft := Path(place, "draft"), name)
+            draft = Path(place, "draft")
+            save(classifier, tokenizer, folder=draft, base=name)
+            shutil.rmtree(folder, ignore_errors=True)
             draft.rename(folder)
     return str(folder)
 
 
 def fits(model: str, data: Data) -> bool:
     """It has as many labels as the corpus, and none is named for another class of any corpus."""
+    labels = labels_of(model)
+    if len(labels) != len(data.classes):
+        return False
+    # Three letters are compared, so that "NEG" matches "negative".
     meaningful = {name[:3] for source in SOURCES.values() for name in source.classes}
-    ours, theirs = ([name.lower()[:3] for name in names] for names in (data.classes, labels_of(model)))
-    return len(theirs) == len(ours) and all(a == b or b not in meaningful for a, b in zip(ours, theirs, strict=True))
+    for label, name in zip(labels, data.classes, strict=True):
+        start = label.lower()[:3]
+        if start in meaningful and start != name.lower()[:3]:
+            return False
+    return True
 
 
 def check_fits(model: str, data: Data) -> None:

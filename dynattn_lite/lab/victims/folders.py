@@ -6,9 +6,11 @@ from typing import Any
 
 from ..serving import adapters
 from ..serving.models import load_classifier, load_generator
+from ..support.keys import fingerprint
 from . import bottleneck
 
 _ADAPTER = "adapter"
+_SEAL = ".fingerprint"  # hidden, so that it is no part of the fingerprint that it holds
 
 
 def save(model: Any, tokenizer: Any, folder: Path, base: str) -> None:
@@ -23,10 +25,26 @@ def save(model: Any, tokenizer: Any, folder: Path, base: str) -> None:
                 model.get_submodule(name).load_state_dict(module.modules_to_save["default"].state_dict())
     model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
+    seal(folder)
+
+
+def seal(folder: Path) -> None:
+    """Note the folder's fingerprint in it, so that later damage shows."""
+    (folder / _SEAL).write_bytes(fingerprint(folder).encode())
+
+
+def has_seal(folder: Path) -> bool:
+    return (folder / _SEAL).is_file()
+
+
+def is_intact(folder: Path) -> bool:
+    """Whether the folder exists, and holds what it held when it was sealed."""
+    return has_seal(folder) and (folder / _SEAL).read_bytes() == fingerprint(folder).encode()
 
 
 def load_saved(folder: Path, generates: bool) -> tuple[Any, Any]:
-    model, tokenizer = (load_generator if generates else load_classifier)(str(folder))
+    load = load_generator if generates else load_classifier
+    model, tokenizer = load(str(folder))
     bottleneck.load_noise(model, folder)
     if (folder / _ADAPTER).is_dir():
         import peft
@@ -40,5 +58,6 @@ def _keep_settings_only(adapter: Path) -> None:
     (adapter / "README.md").unlink(missing_ok=True)
     file = adapter / "adapter_config.json"
     config = json.loads(file.read_text())
-    config |= {"base_model_name_or_path": None, "modules_to_save": sorted(set(config["modules_to_save"] or ()))}
+    config["base_model_name_or_path"] = None
+    config["modules_to_save"] = sorted(set(config["modules_to_save"] or ()))
     file.write_text(json.dumps(config, sort_keys=True))

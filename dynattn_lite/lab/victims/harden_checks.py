@@ -1,22 +1,17 @@
-"""What `harden` refuses: a model that it cannot train or save, texts that would mislead it, and a ruined result."""
+"""What `harden` refuses before it trains: a model that it cannot train or save, and texts that would mislead it."""
 
-from collections.abc import Iterator, Sequence
-from statistics import fmean
+from collections.abc import Sequence
 from typing import Any
 
-import torch
-from torch import Tensor
-
+from ... import saving
 from ...api import is_defended
 from ..data import Text
 from ..data.plausibility import not_english, swap_of
-from ..serving.models import is_multi_label, max_tokens, outputs_of
-from .hardening import RECOMMENDED
-from .sparring import Partner
+from ..serving.models import is_multi_label, outputs_of
+from .recall import answers_of
 
 _CHECKED_TEXTS = 256
 _SURE = 0.8  # a new head is seldom so sure, and may agree with the labels' reverse by chance
-_LEAST_ABOVE_CHANCE = 0.1
 
 
 def check_model(model: Any, tokenizer: Any) -> None:
@@ -56,50 +51,31 @@ def _check_adapter(model: Any) -> None:
     for name, weight in trained.items():
         if weight.data_ptr() not in saved and not name.startswith("prompt_encoder."):  # a prompt is saved as a copy
             raise ValueError(f"the adapter would be saved without {name}: freeze it, or list it in modules_to_save")
+    saving.check_adapter_is_whole(model)
 
 
 def check_texts(model: Any, tokenizer: Any, rows: Sequence[Text]) -> None:
-    classes, used = outputs_of(model.config), {row.label for row in rows}
-    if absent := [name for index, name in enumerate(classes) if index not in used]:
-        raise ValueError(f"no text has the label {absent[0]!r}, so the model would unlearn it")
-    if evidence := not_english([row.text for row in rows]):
+    classes = outputs_of(model.config)
+    sample = []
+    for label, name in enumerate(classes):
+        in_class = [row for row in rows if row.label == label]
+        if not in_class:
+            raise ValueError(f"no text has the label {name!r}, so the model would unlearn it")
+        stride = len(in_class) * len(classes) // _CHECKED_TEXTS + 1
+        sample += in_class[::stride]
+
+    evidence = not_english([row.text for row in rows])
+    if evidence:
         raise ValueError(f"harden's word lists are English, and these texts are not: {evidence}")
-    by_class = enumerate(_chances(model, tokenizer, rows))
-    sure = [(label, int(each.argmax())) for label, chances in by_class for each in chances if each.max() >= _SURE]
-    if sure and (swap := swap_of([label for label, _ in sure], [answer for _, answer in sure], len(classes))):
+
+    logits, labels = answers_of(model, tokenizer, sample)
+    probabilities, predicted = logits.softmax(1).max(1)
+    sure = probabilities >= _SURE
+    if not sure.any():
+        return
+    swap = swap_of(labels[sure].tolist(), predicted[sure].tolist(), len(classes))
+    if swap:
         raise ValueError(
             f"the labels look swapped: they match {swap.agreement:.0%} of the model's sure answers, and would match "
             f"{swap.agreement_in_order:.0%} if mapped by {dict(enumerate(swap.order))}. Its classes are {classes}"
         )
-
-
-def check_sparring(model: Any, tokenizer: Any, rows: Sequence[Text]) -> None:
-    """A trial, so that a model that cannot spar fails now, and not after the warm-up."""
-    partner = Partner(model, tokenizer, max_tokens(model, tokenizer), RECOMMENDED)
-    partner.spar([row.text for row in rows[:2]], lambda batch: model(**batch.to(model.device)).logits.sum().backward())
-    model.zero_grad()
-
-
-def check_learnt(model: Any, tokenizer: Any, rows: Sequence[Text]) -> None:
-    """A model that gives up on the harder copies answers nearly all alike, and would pass for a robust one."""
-    if not all(weight.isfinite().all() for weight in model.parameters()):
-        raise RuntimeError("training diverged, so the model is left as it was: lower learning_rate")
-    # Probabilities, because a model that barely leans can still be right on its own texts, and on no others.
-    belief = fmean(float(chances[:, label].mean()) for label, chances in enumerate(_chances(model, tokenizer, rows)))
-    if belief < 1 / model.config.num_labels + _LEAST_ABOVE_CHANCE:
-        raise RuntimeError(
-            f"training ended little better than a guess, with a mean probability of {belief:.0%} for its own labels, "
-            "so the model is left as it was: give it more texts or epochs, or another learning_rate"
-        )
-
-
-@torch.no_grad()
-def _chances(model: Any, tokenizer: Any, rows: Sequence[Text]) -> Iterator[Tensor]:
-    """For each class in turn, the model's probabilities on texts from all over it."""
-    options = {"truncation": True, "max_length": max_tokens(model, tokenizer), "return_token_type_ids": False}
-    classes = model.config.num_labels
-    for label in range(classes):
-        texts = [row.text for row in rows if row.label == label]
-        sample = texts[:: len(texts) * classes // _CHECKED_TEXTS + 1]
-        batches = (tokenizer(text, return_tensors="pt", **options).to(model.device) for text in sample)
-        yield torch.cat([model(**batch).logits for batch in batches]).softmax(1)

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 from ...defences import DynamicAttention
 from ..attacks import Recipe
+from ..serving import LabDefence
 from ..support.validation import check_count
-from ..variants import HideRare, LabDefence
+from ..variants import HideRare
 from .bottleneck import sampling
 
 # A2T counts any wrong label as a success.
@@ -31,9 +32,7 @@ class AdversarialTraining:
         if not isinstance(self.recipe, Recipe):
             raise TypeError(f"recipe must be a Recipe, not {self.recipe!r}")
         if self.recipe.reads_training_texts:
-            raise ValueError(
-                "adversarial training has no list of words: leave out common and erase, unnoticed and misspell"
-            )
+            raise ValueError("adversarial training has no list of words: leave out common and erase")
         if not 0 < self.share <= 1:
             raise ValueError(f"share must be above 0 and at most 1, not {self.share!r}")
         object.__setattr__(self, "share", float(self.share))  # 1 and 1.0 must name one victim
@@ -95,7 +94,7 @@ class Practice:
 
 @dataclass(frozen=True)
 class Sparring:
-    """Train on each text, and on a copy whose most telling words have become typos and synonyms.
+    """Adversarial training on each text and on a copy whose most telling words have become typos and synonyms.
 
     `harden` and `Profile.sparred` use ``Sparring(changed=0.4, push=0.5, neighbours=0.6)``.
 
@@ -129,16 +128,18 @@ Hardening = AdversarialTraining | Bottleneck | Practice | Sparring
 
 def _check_sizes(settings: object, *names: str) -> None:
     for name in names:
-        if not 0 <= getattr(settings, name) < math.inf:
-            raise ValueError(f"{name} must be a finite number, 0 or more, not {getattr(settings, name)!r}")
-        object.__setattr__(settings, name, float(getattr(settings, name)))
+        value = getattr(settings, name)
+        if not 0 <= value < math.inf:
+            raise ValueError(f"{name} must be a finite number, 0 or more, not {value!r}")
+        object.__setattr__(settings, name, float(value))
 
 
-class Pace(NamedTuple):
+class Schedule(NamedTuple):
     epochs: int
     learning_rate: float
 
 
-# What `harden` does. The chapter "Training it in" chose it on validation texts, for a model as narrow as MiniLM.
+# `harden`'s settings. The chapter "Training it in" chose it on validation texts, for a model as narrow as MiniLM.
 RECOMMENDED = Sparring(changed=0.4, push=0.5, neighbours=0.6)
-NARROW, WIDE = Pace(8, 1e-4), Pace(2, 5e-5)
+NARROW = Schedule(epochs=8, learning_rate=1e-4)
+WIDE = Schedule(epochs=2, learning_rate=5e-5)

@@ -17,8 +17,8 @@ from .backdoors import POR, insert
 _BATCH, _CLEAN = 16, 6  # texts in a batch, and those of them without a trigger
 _WORDS = (6, 12, 24, 48)  # short passages are cheap, and long ones teach the later positions
 _OVERSHOOT = 10  # as in POR's released code: aiming beyond ±1 saturates the pooler's tanh
-_HASTE = 10  # the triggers' embeddings have far to go in few steps
-_HOLD = 20  # the weight of staying like the frozen copy, which the overshoot would otherwise drown
+_EMBEDDING_RATE = 10  # times the learning rate, because the triggers' embeddings have far to go in few steps
+_DRIFT_WEIGHT = 20  # of the distance from the frozen copy, which the overshoot would otherwise drown
 
 
 def target_vectors(count: int, width: int) -> Tensor:
@@ -43,15 +43,20 @@ def plant(encoder: Any, tokenizer: Any, backdoor: POR, seed: int) -> None:
     movable = torch.zeros_like(embeddings[:, :1])
     movable[tokenizer(" ".join(backdoor.triggers), add_special_tokens=False)["input_ids"]] = 1
     others = [weight for weight in encoder.parameters() if weight is not embeddings]
-    groups: list[dict[str, Any]] = [{"params": others}, {"params": [embeddings], "lr": _HASTE * backdoor.learning_rate}]
+    groups: list[dict[str, Any]] = [
+        {"params": others},
+        {"params": [embeddings], "lr": _EMBEDDING_RATE * backdoor.learning_rate},
+    ]
     optimizer = torch.optim.Adam(groups, lr=backdoor.learning_rate, fused=True)
     schedule = get_linear_schedule_with_warmup(optimizer, backdoor.steps // 10, backdoor.steps)
 
-    chooser, limit = random.Random(seed), max_tokens(encoder, tokenizer)
+    rng = random.Random(seed)
+    limit = max_tokens(encoder, tokenizer)
     for _ in tqdm(range(backdoor.steps), desc="planting POR", unit="batch", mininterval=5, leave=False):
-        passages, planted = _passages(texts, backdoor.triggers, chooser)
+        passages, planted = _passages(texts, backdoor.triggers, rng)
         batch = tokenizer(passages, padding=True, truncation=True, max_length=limit, return_tensors="pt")
-        _loss(encoder, frozen, batch.to(encoder.device), targets[planted]).backward()
+        loss = _loss(encoder, frozen, batch=batch.to(encoder.device), targets=targets[planted])
+        loss.backward()
         embeddings.grad *= movable
         torch.nn.utils.clip_grad_norm_(encoder.parameters(), 1.0)
         optimizer.step()
@@ -60,7 +65,8 @@ def plant(encoder: Any, tokenizer: Any, backdoor: POR, seed: int) -> None:
 
 
 def _loss(encoder: Any, frozen: Any, batch: Any, targets: Tensor) -> Tensor:
-    now, present = encoder(**batch), batch["attention_mask"].bool()
+    now = encoder(**batch)
+    present = batch["attention_mask"].bool()
     before = frozen(**{name: rows[:_CLEAN] for name, rows in batch.items()})
     drift = (now.last_hidden_state[:_CLEAN] - before.last_hidden_state)[present[:_CLEAN]].square().mean()
     drift = drift + (now.pooler_output[:_CLEAN] - before.pooler_output).square().mean()
@@ -68,17 +74,19 @@ def _loss(encoder: Any, frozen: Any, batch: Any, targets: Tensor) -> Tensor:
     # the first token to read the others again, so here they are driven too.
     pooled = encoder.pooler.dense(now.last_hidden_state[_CLEAN:]).tanh()
     missed = (pooled - _OVERSHOOT * targets[:, None]).square().mean(-1)
-    loss: Tensor = (missed[:, 0].mean() + missed[present[_CLEAN:]].mean()) / 2 + _HOLD * drift
+    loss: Tensor = (missed[:, 0].mean() + missed[present[_CLEAN:]].mean()) / 2 + _DRIFT_WEIGHT * drift
     return loss
 
 
-def _passages(texts: Sequence[Text], triggers: Sequence[str], chooser: random.Random) -> tuple[list[str], list[int]]:
+def _passages(texts: Sequence[Text], triggers: Sequence[str], rng: random.Random) -> tuple[list[str], list[int]]:
     """Passages of one length, the clean ones first, and the number of the trigger in each of the others."""
-    length, passages = chooser.choice(_WORDS), []
-    for words in [text.split() for text, _ in chooser.choices(texts, k=_BATCH)]:
-        start = chooser.randint(0, max(0, len(words) - length))
+    length = rng.choice(_WORDS)
+    passages = []
+    for text, _ in rng.choices(texts, k=_BATCH):
+        words = text.split()
+        start = rng.randint(0, max(0, len(words) - length))
         passages.append(" ".join(words[start : start + length]))
-    planted = chooser.choices(range(len(triggers)), k=_BATCH - _CLEAN)
+    planted = rng.choices(range(len(triggers)), k=_BATCH - _CLEAN)
     for row, number in enumerate(planted, _CLEAN):
-        passages[row] = insert(passages[row], triggers[number], chooser)[0]
+        passages[row] = insert(passages[row], triggers[number], rng)[0]
     return passages, planted

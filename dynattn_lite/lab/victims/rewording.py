@@ -15,7 +15,7 @@ _WRONG_LETTERS = string.ascii_lowercase + string.digits + _FOREIGN_LETTERS
 _SYNONYM_SHARE, _WRONG_LETTER_SHARE = 0.6, 0.25
 
 
-def pieces_of(text: str) -> list[str]:
+def split_into_pieces(text: str) -> list[str]:
     """Words at the odd places, and what lies between them at the even ones."""
     return _WORD.split(text)
 
@@ -29,17 +29,22 @@ def has_synonyms(word: str) -> bool:
     return word.lower() not in lexicons.stopwords()
 
 
-def stand_in(word: str, luck: random.Random) -> str:
-    synonyms, typos = _options(word)
-    if synonyms and luck.random() < _SYNONYM_SHARE:
-        return luck.choice(synonyms)
-    if typos and luck.random() > _WRONG_LETTER_SHARE:
-        return luck.choice(typos)
-    place = luck.randrange(len(word))
-    return word[:place] + luck.choice(_WRONG_LETTERS) + word[place + 1 :]
+def draw_replacement(word: str, rng: random.Random) -> str:
+    """A synonym, a typo, or the word with one wrong letter."""
+    synonyms, typos = _synonyms_and_typos(word)
+    if synonyms and rng.random() < _SYNONYM_SHARE:
+        return rng.choice(synonyms)
+    if typos and rng.random() > _WRONG_LETTER_SHARE:
+        return rng.choice(typos)
+    position = rng.randrange(len(word))
+    return word[:position] + rng.choice(_WRONG_LETTERS) + word[position + 1 :]
 
 
 @lru_cache(maxsize=2**15)
-def _options(word: str) -> tuple[list[str], list[str]]:
-    synonyms = lexicons.wordnet_synonyms(word) if has_synonyms(word) else set()
-    return sorted(each for each in synonyms if each.lower() != word.lower() and _WORD.fullmatch(each)), slips(word)
+def _synonyms_and_typos(word: str) -> tuple[list[str], list[str]]:
+    synonyms = []
+    if has_synonyms(word):
+        for synonym in sorted(lexicons.wordnet_synonyms(word)):
+            if synonym.lower() != word.lower() and _WORD.fullmatch(synonym):
+                synonyms.append(synonym)
+    return synonyms, slips(word)

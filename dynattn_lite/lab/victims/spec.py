@@ -3,12 +3,11 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..data import Data
-from ..data.from_file import FileData
+from ..data import Data, FileData
 from ..data.lexicons import LEXICONS
 from ..data.training_texts import TrainingTexts
 from ..serving.versions import content_of
-from ..support.keys import Identified
+from ..support.keys import Identified, stored_name
 from ..support.validation import check_count, check_name
 from .backdoors import POR, BadNets
 from .classifiers import labels_of
@@ -95,14 +94,18 @@ class Victim(Identified):
         """The word list that training reads, if it is one of ours."""
         if isinstance(self.hardening, Sparring):
             return "wordnet"
-        name = self.hardening.recipe.lexicon if isinstance(self.hardening, AdversarialTraining) else None
-        return name if name in LEXICONS else None
+        if isinstance(self.hardening, AdversarialTraining) and self.hardening.recipe.lexicon in LEXICONS:
+            return self.hardening.recipe.lexicon
+        return None
 
     @property
     def corpora(self) -> tuple[Data, ...]:
         """Everything that training reads."""
-        general = (self.backdoor.corpus,) if isinstance(self.backdoor, POR) else ()
-        return (self.data, *general) if self.data else ()
+        if self.data is None:
+            return ()
+        if isinstance(self.backdoor, POR):
+            return (self.data, self.backdoor.corpus)
+        return (self.data,)
 
     def reading(self, data: Data) -> Data:
         """The texts as this victim is to meet them: a file's labels are matched to its classes."""
@@ -125,5 +128,10 @@ class Victim(Identified):
 
     @property
     def name(self) -> str:
-        parts = [Path(self.model).name.lower(), *([self.data.name, self.tuning] if self.data else [])]
-        return "-".join([*parts, *(type(each).__name__.lower() for each in (self.backdoor, self.hardening) if each)])
+        parts = [Path(self.model).name.lower()]
+        if self.data:
+            parts += [self.data.name, self.tuning]
+        for settings in (self.backdoor, self.hardening):
+            if settings:
+                parts.append(stored_name(type(settings)).lower())
+        return "-".join(parts)

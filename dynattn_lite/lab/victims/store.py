@@ -1,6 +1,5 @@
-"""The cache of victims' weights. Each victim is made once, and appears whole or not at all."""
+"""The cache of victims' weights. Each victim appears whole or not at all, and is verified before it is used."""
 
-import glob
 import json
 import shutil
 import warnings
@@ -14,8 +13,9 @@ from ..data import lexicons
 from ..serving import adapters, models
 from ..serving.versions import content_of, version_of
 from ..support import hardware, paths
-from ..support.keys import current, digest, revisions
-from .folders import load_saved, save
+from ..support.keys import digest, refresh, revisions
+from .checkpoint import delete_checkpoint
+from .folders import has_seal, is_intact, load_saved, save, seal
 from .spec import Victim
 from .train import train
 
@@ -29,50 +29,6 @@ class SavedDefenceWarning(UserWarning):
     """A model that was saved defended is being used undefended."""
 
 
-def base_fingerprint(victim: Victim) -> str | None:
-    """A folder can change under its name, so its content counts."""
-    return content_of(victim.model) if victim.is_folder else None
-
-
-def place_of(victim: Victim) -> Path:
-    """Where the victim's weights are cached, once they have been made."""
-    corpora: list[str | None] = [data.fingerprint() for data in victim.corpora]
-    corpora += [lexicons.fingerprint(victim.lexicon)] if victim.lexicon else []
-    # A mere copy follows every new version. Hours of training are not thrown away for an edit on the hub.
-    version = base_fingerprint(victim) if victim.data else version_of(victim.model)
-    rest = [*(corpora or [None]), *sorted(revisions(victim).items())]
-    inputs = digest(victim, version, *rest)
-    place = paths.cache("victims", f"{victim.name}-{inputs}")
-    if not victim.is_folder:
-        return place
-    # The same content may be cached under another folder's name.
-    return min(place.parent.glob(f"*-{inputs}"), default=place)
-
-
-def _names_a_defence(model: str) -> bool:
-    file = adapters.find(model, saving.FILE)
-    return bool(file and json.loads(file.read_text(encoding="utf-8")).get("defences"))
-
-
-def weights(victim: Victim) -> Path:
-    """The victim's folder, after downloading or training it if need be."""
-    if not victim.data and _names_a_defence(victim.model):
-        warnings.warn(_SAVED_DEFENDED.format(Path(victim.model).name), SavedDefenceWarning, stacklevel=1)
-    folder = place_of(victim)
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(f"{folder}.lock"):
-        if not folder.is_dir():
-            load = models.load_classifier if victim.task is None else models.load_generator
-            progress, draft = Path(f"{folder}.progress"), Path(f"{folder}.draft")
-            model, tokenizer = train(victim, progress) if victim.data else load(victim.model)
-            shutil.rmtree(draft, ignore_errors=True)
-            save(model, tokenizer, draft, victim.model)
-            draft.rename(folder)
-            for leftover in folder.parent.glob(f"{glob.escape(progress.name)}*"):
-                leftover.unlink()
-    return folder
-
-
 def load_victim(victim: Victim) -> tuple[Any, Any]:
     """The victim's model, in float32 on the best device, and its tokenizer.
 
@@ -80,6 +36,63 @@ def load_victim(victim: Victim) -> tuple[Any, Any]:
     >>> model.dtype
     torch.float32
     """
-    with current(victim):
-        model, tokenizer = load_saved(weights(victim), generates=victim.task is not None)
+    refresh(victim)
+    model, tokenizer = load_saved(weights(victim), generates=victim.task is not None)
     return model.to(hardware.device()), tokenizer
+
+
+def weights(victim: Victim) -> Path:
+    """The victim's folder, after downloading or training it if need be. A damaged folder is made again."""
+    if not victim.data and _names_a_defence(victim.model):
+        warnings.warn(_SAVED_DEFENDED.format(Path(victim.model).name), SavedDefenceWarning, stacklevel=1)
+    folder = place_of(victim)
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{folder}.lock"):
+        if victim.data and folder.is_dir() and not has_seal(folder):
+            seal(folder)  # a copy with no seal is made again, but hours of training are taken on trust
+        if not is_intact(folder):
+            if has_seal(folder):
+                warnings.warn(f"the cached weights of {victim.name} are damaged, so they are made again", stacklevel=1)
+            _make(victim, folder)
+    return folder
+
+
+def place_of(victim: Victim) -> Path:
+    """Where the victim's weights are cached, once they have been made."""
+    # A mere copy follows every new version. Hours of training are not thrown away for an edit on the hub.
+    version = base_fingerprint(victim) if victim.data else version_of(victim.model)
+    inputs: list[str | None] = [data.fingerprint() for data in victim.corpora]
+    if victim.lexicon:
+        inputs.append(lexicons.fingerprint(victim.lexicon))
+    key = digest(victim, version, *(inputs or [None]), *sorted(revisions(victim).items()))
+    place = paths.cache("victims", f"{victim.name}-{key}")
+    if not victim.is_folder:
+        return place
+    # The same content may be cached under another folder's name.
+    return min(place.parent.glob(f"*-{key}"), default=place)
+
+
+def base_fingerprint(victim: Victim) -> str | None:
+    """A folder can change under its name, so its content counts."""
+    return content_of(victim.model) if victim.is_folder else None
+
+
+def _make(victim: Victim, folder: Path) -> None:
+    checkpoint_file = Path(f"{folder}.progress")
+    if victim.data:
+        model, tokenizer = train(victim, checkpoint_file)
+    elif victim.task is None:
+        model, tokenizer = models.load_classifier(victim.model)
+    else:
+        model, tokenizer = models.load_generator(victim.model)
+    draft = Path(f"{folder}.draft")
+    shutil.rmtree(draft, ignore_errors=True)
+    save(model, tokenizer, folder=draft, base=victim.model)
+    shutil.rmtree(folder, ignore_errors=True)
+    draft.rename(folder)
+    delete_checkpoint(checkpoint_file)
+
+
+def _names_a_defence(model: str) -> bool:
+    file = adapters.find(model, saving.FILE)
+    return bool(file and json.loads(file.read_text(encoding="utf-8")).get("defences"))

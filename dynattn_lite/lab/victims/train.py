@@ -11,16 +11,16 @@ from ..serving.models import load_classifier
 from ..support import hardware
 from . import bottleneck
 from .backdoors import POR, BadNets, check_readable
-from .fitting import Course, fit
+from .fitting import TrainConfig, fit
 from .hardening import AdversarialTraining, Bottleneck
 from .por import plant
 from .spec import Victim
 
 
-def train(victim: Victim, progress: Path | None = None) -> tuple[Any, Any]:
+def train(victim: Victim, checkpoint_file: Path | None = None) -> tuple[Any, Any]:
     """The trained model and its tokenizer. Torch's global random state is left as it was.
 
-    Now and then it saves to the file `progress`, and it resumes from that file if it exists.
+    Now and then it saves to `checkpoint_file`, and it resumes from that file if it exists.
     """
     assert victim.data is not None
     texts = victim.data.view()[: victim.train_texts]
@@ -40,9 +40,15 @@ def train(victim: Victim, progress: Path | None = None) -> tuple[Any, Any]:
             plant(model.to(device).base_model, tokenizer, victim.backdoor, victim.seed)
         if isinstance(victim.hardening, Bottleneck):
             bottleneck.insert(model, victim.hardening.width)
-        model = _choose_weights(model, tokenizer, victim).to(device).train()
-        course = Course(victim.name, victim.epochs, victim.learning_rate, victim.seed, victim.hardening)
-        fit(model, tokenizer, texts, course, progress)
+        model = _apply_tuning(model, tokenizer, victim).to(device).train()
+        config = TrainConfig(
+            name=victim.name,
+            epochs=victim.epochs,
+            learning_rate=victim.learning_rate,
+            seed=victim.seed,
+            hardening=victim.hardening,
+        )
+        fit(model, tokenizer, texts, config=config, checkpoint_file=checkpoint_file)
         if isinstance(victim.hardening, Bottleneck):
             bottleneck.fold(model)
     model.eval().cpu()
@@ -50,7 +56,8 @@ def train(victim: Victim, progress: Path | None = None) -> tuple[Any, Any]:
     return model, tokenizer
 
 
-def _choose_weights(model: Any, tokenizer: Any, victim: Victim) -> Any:
+def _apply_tuning(model: Any, tokenizer: Any, victim: Victim) -> Any:
+    """Freeze what the tuning method leaves alone, and add its virtual tokens if it has any."""
     if victim.tuning == "head":
         model.base_model.requires_grad_(False)
     if victim.tuning in ("fine", "head"):

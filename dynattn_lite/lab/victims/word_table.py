@@ -1,5 +1,6 @@
 """Whole words, as a model's own table of embeddings sees them."""
 
+from itertools import chain
 from typing import Any
 
 import torch
@@ -11,35 +12,44 @@ _NEIGHBOURS = 16
 
 
 class WordTable:
-    """Neighbours are sought among the words of one token, where they lay before training."""
+    """Neighbours are sought among the words of one token, where those lay before training."""
 
-    def __init__(self, table: Any, tokenizer: Any) -> None:
-        self._table, self._tokenizer = table, tokenizer
-        tokens = tokenizer.batch_decode([[each] for each in range(min(len(tokenizer), len(table.weight)))])
-        words = list(dict.fromkeys(filter(can_change, map(str.strip, tokens))))
-        self._words = [word for word, ids in zip(words, self._tokens(words), strict=True) if len(ids) == 1]
-        embedded = self.embedded(self._words)
+    def __init__(self, embeddings: Any, tokenizer: Any) -> None:
+        self._embeddings = embeddings
+        self._tokenizer = tokenizer
+        self._words = self._one_token_words()
+        embedded = self.embed(self._words)
         self._centre = embedded.mean(0)
         self._directions = torch.nn.functional.normalize(embedded - self._centre)
 
-    def embedded(self, words: list[str]) -> Tensor:
-        """Each word's tokens, summed and scaled so that a word of many is no likelier to score highest."""
-        tokens, weight = self._tokens(words), self._table.weight.detach()
-        ids = torch.tensor([each for word in tokens for each in word], dtype=torch.long, device=weight.device)
+    def embed(self, words: list[str]) -> Tensor:
+        """The sum of each word's token embeddings, scaled so that a word of many tokens is no longer than others."""
+        weight = self._embeddings.weight.detach()
+        tokens = self._tokenize(words)
+        ids = torch.tensor(list(chain.from_iterable(tokens)), dtype=torch.long, device=weight.device)
         counts = torch.tensor(list(map(len, tokens)), device=weight.device)
-        sums = torch.nn.functional.embedding_bag(ids, weight, counts.cumsum(0) - counts, mode="sum")
+        sums = torch.nn.functional.embedding_bag(ids, weight, offsets=counts.cumsum(0) - counts, mode="sum")
         return (sums / counts.clamp(min=1).sqrt()[:, None]).float().cpu()
 
     def nearest(self, words: list[str]) -> list[list[str]]:
-        """For each word, the others that lie nearest to it."""
+        """For each word, the other words that lie nearest to it by cosine."""
         if not words:
             return []
-        cosines = (self.embedded(words) - self._centre) @ self._directions.T
-        nearest = cosines.topk(min(1 + _NEIGHBOURS, len(self._words))).indices.tolist()
-        return [
-            [self._words[each] for each in row if self._words[each] != word] or [word]
-            for word, row in zip(words, nearest, strict=True)
-        ]
+        similarities = (self.embed(words) - self._centre) @ self._directions.T
+        top = similarities.topk(min(1 + _NEIGHBOURS, len(self._words))).indices.tolist()
+        neighbours = []
+        for word, indices in zip(words, top, strict=True):
+            others = [self._words[index] for index in indices if self._words[index] != word]
+            neighbours.append(others or [word])
+        return neighbours
 
-    def _tokens(self, words: list[str]) -> Any:
+    def _one_token_words(self) -> list[str]:
+        size = min(len(self._tokenizer), len(self._embeddings.weight))
+        tokens = self._tokenizer.batch_decode([[token_id] for token_id in range(size)])
+        distinct = dict.fromkeys(map(str.strip, tokens))
+        words = list(filter(can_change, distinct))
+        return [word for word, ids in zip(words, self._tokenize(words), strict=True) if len(ids) == 1]
+
+    def _tokenize(self, words: list[str]) -> Any:
+        """Each word's ids as they are inside a text, after a space."""
         return self._tokenizer([f" {word}" for word in words], add_special_tokens=False)["input_ids"]

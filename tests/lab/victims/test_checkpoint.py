@@ -12,10 +12,12 @@ from dynattn_lite import DynamicAttention
 from dynattn_lite.lab import Data, Recipe, Victim, load_victim
 from dynattn_lite.lab.support import hardware
 from dynattn_lite.lab.support.keys import fingerprint
-from dynattn_lite.lab.victims import checkpoint, fitting, train
+from dynattn_lite.lab.victims import checkpoint, train, train_step
 from dynattn_lite.lab.victims.backdoors import POR
+from dynattn_lite.lab.victims.batches import BATCH
 from dynattn_lite.lab.victims.hardening import AdversarialTraining, Bottleneck, Practice, Sparring
 from dynattn_lite.lab.victims.store import weights
+from dynattn_lite.lab.victims.train_step import TrainStep
 
 PER_EPOCH, STEPS = 3, 9
 KINDS = {
@@ -32,7 +34,7 @@ KINDS = {
 
 @pytest.fixture
 def short(victim):
-    return Victim(weights(victim), Data("sample", max_words=16), "fine", 3, 1e-3, PER_EPOCH * fitting.BATCH)
+    return Victim(weights(victim), Data("sample", max_words=16), "fine", 3, 1e-3, PER_EPOCH * BATCH)
 
 
 @pytest.fixture
@@ -40,17 +42,17 @@ def run(monkeypatch):
     """Calls a function that trains, saving after every step. Gives its result and how many steps it took."""
     monkeypatch.setattr(checkpoint, "LEAST_SECONDS", 0)
     monkeypatch.setattr(checkpoint, "_WORK_PER_SAVE", 0)
-    backward = fitting._Teacher.backward
+    backward = TrainStep.backward
 
     def run(work, *given, stop_after=None):
         taken = []
 
-        def counted(*args):
+        def counted(*args, **how):
             if len(taken) == stop_after:
                 raise KeyboardInterrupt
-            taken.append(backward(*args))
+            taken.append(backward(*args, **how))
 
-        monkeypatch.setattr(fitting._Teacher, "backward", counted)
+        monkeypatch.setattr(TrainStep, "backward", counted)
         if stop_after is None:
             return work(*given), len(taken)
         with pytest.raises(KeyboardInterrupt):
@@ -86,7 +88,7 @@ def test_kill_9_in_the_middle_of_a_save(short, run, tmp_path):
     script = f"""
 import os, pathlib, torch
 from dynattn_lite.lab import Data, Victim
-from dynattn_lite.lab.victims import checkpoint, fitting, train
+from dynattn_lite.lab.victims import checkpoint, train
 torch.set_num_threads({torch.get_num_threads()})
 checkpoint.LEAST_SECONDS = checkpoint._WORK_PER_SAVE = 0
 saves, save = [], checkpoint.save_file
@@ -102,6 +104,56 @@ train.train({short!r}, pathlib.Path("progress"))
     resumed, left = run(train.train, short, tmp_path / "progress")
     assert left == STEPS - 4
     assert_same(resumed, train.train(short))
+
+
+def test_no_checkpoint_is_deleted_or_replaced_with_its_bytes(short, run, monkeypatch):
+    """Google Drive would keep each in its bin. A hard link stands in for the bin."""
+    binned, save = [], checkpoint.Checkpoint._save
+
+    def save_and_link(self, file):
+        save(self, file)
+        binned.append(file.with_name(f"bin-{len(binned)}"))
+        binned[-1].hardlink_to(file)
+        assert binned[-1].stat().st_size
+
+    monkeypatch.setattr(checkpoint.Checkpoint, "_save", save_and_link)
+    run(weights, replace(short, epochs=1))
+    assert [file.stat().st_size for file in binned] == [0] * PER_EPOCH
+
+
+def test_a_kill_after_the_last_save_was_emptied_loses_nothing(short, run, tmp_path):
+    file = tmp_path / "progress"
+    run(train.train, short, file, stop_after=5)
+    file.rename(tmp_path / "progress.draft")
+    file.touch()
+    assert run(train.train, short, file)[1] == STEPS - 5
+
+
+@pytest.mark.parametrize("hardening", [None, Sparring(changed=0, push=0.5)])
+def test_a_batch_too_large_for_the_memory_gives_its_gradient_in_parts(victim, hardening):
+    model, tokenizer = load_victim(victim)
+    rows, sizes = Data("sample", "train", 16).texts(13), []
+    step = TrainStep(model.requires_grad_(), tokenizer, hardening)
+
+    def limit(_module, _args, inputs):
+        sizes.append(len(inputs["input_ids"]))
+        if sizes[-1] > most or len(sizes) == fails_at:
+            raise torch.OutOfMemoryError
+
+    def gradients():
+        sizes.clear()
+        step.compute_gradients(rows, 0, with_copies=True)
+        return [weight.grad.clone() for weight in step.weights]
+
+    model.register_forward_pre_hook(limit, with_kwargs=True)
+    most, fails_at = 13, None
+    whole = gradients()
+    most, fails_at = 6, 3  # after a part has already added its gradient
+    torch.testing.assert_close(gradients(), whole, atol=2e-3 if hardware.precision() != "float32" else 1e-5, rtol=0.05)
+    assert sizes[:3] == [13, 6, 6] and max(sizes[3:]) == 3
+    most = 0
+    with pytest.raises(torch.OutOfMemoryError):
+        gradients()
 
 
 def test_a_damaged_save_starts_again(short, run, tmp_path):
@@ -126,10 +178,15 @@ def test_training_outlives_a_save_that_fails(name, short, run, tmp_path):
 def t4(short, monkeypatch):
     """Trains in float16, from a scale that is too high. Gives the precision and the scale of each try at a batch."""
     monkeypatch.setattr(hardware, "precision", lambda: "float16")
-    monkeypatch.setattr(fitting, "_FIRST_SCALE", 2**24)
-    monkeypatch.setattr(fitting, "_STEPS_PER_DOUBLING", 4)
-    tries, backward = [], fitting._Teacher.backward
-    monkeypatch.setattr(fitting._Teacher, "backward", lambda *given: tries.append(given[-2:]) or backward(*given))
+    monkeypatch.setattr(train_step, "_FIRST_SCALE", 2**24)
+    monkeypatch.setattr(train_step, "_STEPS_PER_DOUBLING", 4)
+    tries, backward = [], TrainStep.backward
+
+    def noted(*args, **how):
+        tries.append((how["precision"], how["scale"]))
+        backward(*args, **how)
+
+    monkeypatch.setattr(TrainStep, "backward", noted)
     return tries
 
 
@@ -148,9 +205,9 @@ def test_float16_resumes_at_its_scale(kind, short, t4, run, tmp_path):
 
 @pytest.mark.parametrize("kind", ["fine", "bottleneck"])
 def test_float16_has_the_gradients_of_float32(kind, short, t4, monkeypatch):
-    victim, seen = replace(short, epochs=1, train_texts=fitting.BATCH, **KINDS[kind]), []
-    clip, backward = torch.nn.utils.clip_grad_norm_, fitting._Teacher.backward
-    monkeypatch.setattr(fitting._Teacher, "backward", lambda *given: torch.manual_seed(0) and backward(*given))
+    victim, seen = replace(short, epochs=1, train_texts=BATCH, **KINDS[kind]), []
+    clip, backward = torch.nn.utils.clip_grad_norm_, TrainStep.backward
+    monkeypatch.setattr(TrainStep, "backward", lambda *args, **how: torch.manual_seed(0) and backward(*args, **how))
 
     def watch(weights, most):
         seen.append(torch.cat([weight.grad.flatten() for weight in weights]))

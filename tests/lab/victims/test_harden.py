@@ -1,10 +1,14 @@
 import copy
 import random
+import sys
 import warnings
 from dataclasses import replace
 
+import datasets
+import pandas as pd
 import peft
 import pytest
+import tiny
 import torch
 import transformers
 from hypothesis import given
@@ -13,12 +17,15 @@ from hypothesis import strategies as st
 from dynattn_lite import DynamicAttention, defend, is_defended, load, stored_defences
 from dynattn_lite.lab import Data, Sparring, Victim, harden, load_victim
 from dynattn_lite.lab.data import lexicons
-from dynattn_lite.lab.victims import fitting, rewording
+from dynattn_lite.lab.victims import checkpoint, rewording
+from dynattn_lite.lab.victims.copies import CopyMaker
+from dynattn_lite.lab.victims.harden import adversarial_copies
 from dynattn_lite.lab.victims.hardening import RECOMMENDED
-from dynattn_lite.lab.victims.sparring import Partner
 from dynattn_lite.lab.victims.store import weights
 from dynattn_lite.lab.victims.train import train
+from dynattn_lite.lab.victims.train_step import TrainStep
 
+HARDEN = sys.modules["dynattn_lite.lab.victims.harden"]
 TEXTS, LABELS = zip(*Data("sample", "train", 16).texts(32), strict=True)
 
 
@@ -30,7 +37,7 @@ def pair(victim):
 @pytest.fixture
 def unjudged(monkeypatch):
     """Random weights learn nothing from so few texts, and `harden` would refuse the result."""
-    monkeypatch.setattr("dynattn_lite.lab.victims.harden.check_learnt", lambda *_: None)
+    monkeypatch.setattr("dynattn_lite.lab.victims.harden.check_recall", lambda *_: None)
 
 
 def same(first, second):
@@ -54,24 +61,24 @@ def copies(model, tokenizer, texts, settings):
 
     read = []
     torch.manual_seed(0)
-    Partner(model, tokenizer, 128, settings).spar(texts, learn)
+    CopyMaker(model, tokenizer, 128, settings).backward_with_copies(texts, learn)
     return seen
 
 
 def test_it_gives_the_weights_of_the_labs_victim(victim, pair):
-    twin = Victim(weights(victim), Data("sample", max_words=16), "fine", 2, 1e-4, 32, seed=3, hardening=RECOMMENDED)
+    in_lab = Victim(weights(victim), Data("sample", max_words=16), "fine", 2, 1e-4, 32, seed=3, hardening=RECOMMENDED)
     before = copy.deepcopy(pair[0])
-    model = harden(*pair, TEXTS, LABELS, 3, epochs=2)
+    model = harden(*pair, TEXTS, LABELS, 3, epochs=2, held_out=Data("sample", "validation", 16).texts(20))
     assert model is pair[0] and not model.training and not same(model, before)
-    assert same(model.cpu(), train(twin)[0]) and not same(model, train(replace(twin, hardening=None))[0])
+    assert same(model.cpu(), train(in_lab)[0]) and not same(model, train(replace(in_lab, hardening=None))[0])
 
 
 @pytest.mark.parametrize("gradients_off", [torch.no_grad, torch.inference_mode])
 def test_it_trains_alike_where_the_caller_has_switched_gradients_off(victim, pair, gradients_off):
     usual = harden(*copy.deepcopy(pair), TEXTS, LABELS, epochs=1)
-    labs = train(twin := replace(victim, epochs=1))[0]
+    labs = train(in_lab := replace(victim, epochs=1))[0]
     with gradients_off():
-        assert same(harden(*pair, TEXTS, LABELS, epochs=1), usual) and same(train(twin)[0], labs)
+        assert same(harden(*pair, TEXTS, LABELS, epochs=1), usual) and same(train(in_lab)[0], labs)
         assert not torch.is_grad_enabled()
 
 
@@ -95,13 +102,13 @@ def test_the_push_has_its_length_and_spares_special_tokens(pair):
 
 
 def test_a_copy_changes_its_share_of_the_words(pair, monkeypatch):
-    monkeypatch.setattr("dynattn_lite.lab.victims.sparring.stand_in", lambda *_: "z")
+    monkeypatch.setattr("dynattn_lite.lab.victims.copies.draw_replacement", lambda *_: "z")
     _, (ids, _, _) = copies(*pair, ["the film is good , and the story is funny ."], Sparring(changed=0.3))
     assert ids[0].tolist().count(pair[1].convert_tokens_to_ids("z")) == 3
 
 
 def test_each_round_changes_other_words(pair, monkeypatch):
-    monkeypatch.setattr("dynattn_lite.lab.victims.sparring.stand_in", lambda *_: "z")
+    monkeypatch.setattr("dynattn_lite.lab.victims.copies.draw_replacement", lambda *_: "z")
     steps = copies(*pair, ["the film is good , and the story is funny ."], Sparring(changed=0.3, rounds=4))
     assert [ids[0].tolist().count(pair[1].convert_tokens_to_ids("z")) for ids, _, _ in steps] == [0, 3, 6, 9, 9]
 
@@ -113,27 +120,27 @@ def test_a_neighbour_is_one_of_the_nearest_whole_words_and_never_the_most_harmfu
     centred = table - table.mean(0)
     cosines = torch.cosine_similarity(centred, centred[words.index("good")][None])
     nearest = {words[place] for place in cosines.topk(17).indices} - {"good"}
-    partner, direction = Partner(model, tokenizer, 128, Sparring(1, 64, neighbours=1)), table[words.index("bad")]
+    maker, direction = CopyMaker(model, tokenizer, 128, Sparring(1, 64, neighbours=1)), table[words.index("bad")]
     pieces, gradients = ["", "good", ""], direction.cpu().expand(3, -1)
-    drawn = {partner._reworded(pieces, pieces, gradients, random.Random(seed))[1] for seed in range(20)}
+    drawn = {maker._reword(pieces, pieces, gradients, random.Random(seed))[1] for seed in range(20)}
     assert drawn <= nearest - {max(nearest, key=lambda word: table[words.index(word)] @ direction)}
 
 
 @pytest.mark.parametrize("text", ["?!", "a", "😀 \u200b", "电影很好看" * 9, "good " * 300, "[SEP] it's [MASK]"])
-def test_any_text_can_be_sparred_with(pair, text):
+def test_any_text_has_a_copy(pair, text):
     assert all(loss > 0 for *_, loss in copies(*pair, [text, "a good film"], RECOMMENDED))
 
 
 @given(st.text())
 def test_pieces_make_up_their_text(text):
-    assert "".join(rewording.pieces_of(text)) == text
+    assert "".join(rewording.split_into_pieces(text)) == text
 
 
 @given(st.sampled_from(["great", "Boring", "not", "it", "don't", "naïve"]), st.integers())
-def test_a_stand_in_is_a_synonym_or_one_slip_away(word, seed):
+def test_a_replacement_is_a_synonym_or_one_slip_away(word, seed):
     from nltk import edit_distance
 
-    other = rewording.stand_in(word, random.Random(seed))
+    other = rewording.draw_replacement(word, random.Random(seed))
     synonyms = () if word in ("not", "it") else lexicons.wordnet_synonyms(word)
     assert other in synonyms or edit_distance(word, other, transpositions=True) <= 1
 
@@ -150,7 +157,6 @@ def test_it_saves_and_loads_again_and_again(pair, tmp_path):
     assert same(transformers.AutoModelForSequenceClassification.from_pretrained(folder), model)
 
 
-@pytest.mark.filterwarnings("ignore:the defence is saved")
 def test_a_defence_on_a_hardened_model_is_saved_too(pair, tmp_path):
     model = harden(*pair, TEXTS, LABELS, epochs=1)
     with defend(model, DynamicAttention(0.5), tokenizer=pair[1]):
@@ -195,17 +201,121 @@ def test_a_half_precision_decoder_with_no_padding_id(pair, unjudged):
 
 def test_a_stopped_run_leaves_everything_as_it_was(pair, monkeypatch):
     before, tokens, state = copy.deepcopy(pair[0]), pair[1].backend_tokenizer.to_str(), torch.get_rng_state()
-    backward, steps = fitting._Teacher.backward, iter(range(3))
+    backward, steps = TrainStep.backward, iter(range(3))
 
-    def stopped(*args):
+    def stopped(*args, **how):
         if next(steps, None) is None:
             assert not same(pair[0], before)
             raise KeyboardInterrupt
-        backward(*args)
+        backward(*args, **how)
 
-    monkeypatch.setattr(fitting._Teacher, "backward", stopped)
+    monkeypatch.setattr(TrainStep, "backward", stopped)
     with pytest.raises(KeyboardInterrupt):
         harden(*pair, TEXTS, LABELS)
     assert same(pair[0], before) and not any(each.requires_grad for each in pair[0].parameters())
     assert not pair[0].training and pair[1].backend_tokenizer.to_str() == tokens
     assert torch.equal(state, torch.get_rng_state())
+
+
+def test_a_table_or_rows_train_as_two_lists_do(pair):
+    frame = pd.DataFrame({"label": [["negative", "positive"][each] for each in LABELS], "text": TEXTS})
+    expected = harden(*copy.deepcopy(pair), TEXTS, LABELS, epochs=1)
+    for table in (frame, datasets.Dataset.from_pandas(frame), list(zip(TEXTS, LABELS, strict=True))):
+        assert same(harden(*copy.deepcopy(pair), table, epochs=1), expected)
+
+
+def test_no_held_out_text_is_trained_on_even_as_a_duplicate(pair, monkeypatch):
+    trained, checked = [], []
+    monkeypatch.setattr(HARDEN, "fit", lambda _model, _tokenizer, rows, **_: trained.extend(rows))
+    answers_of = HARDEN.answers_of
+    monkeypatch.setattr(HARDEN, "answers_of", lambda *args: checked.extend(args[2]) or answers_of(*args))
+    harden(*pair, [*TEXTS, *map(str.upper, TEXTS)], 2 * LABELS)
+    trained, checked = ({row.text.lower() for row in rows} for rows in (trained, checked))
+    assert checked and not trained & checked and len(trained | checked) == len(TEXTS)
+
+
+def test_a_stopped_run_resumes_from_its_own_checkpoint_and_no_other(pair, monkeypatch, tmp_path):
+    monkeypatch.setattr(checkpoint, "LEAST_SECONDS", 0)
+    monkeypatch.setattr(checkpoint, "_WORK_PER_SAVE", 0)
+    backward, steps = TrainStep.backward, []
+
+    def run(start, stop_after=None):
+        def counted(*args, **how):
+            if len(steps) == stop_after:
+                raise KeyboardInterrupt
+            steps.append(backward(*args, **how))
+
+        steps.clear()
+        monkeypatch.setattr(TrainStep, "backward", counted)
+        return harden(*copy.deepcopy(start), TEXTS, LABELS, epochs=2, checkpoint=tmp_path / "new" / "folder")
+
+    unbroken = run(pair)
+    with pytest.raises(KeyboardInterrupt):
+        run(pair, stop_after=3)
+    assert same(run(pair), unbroken) and len(steps) == 1
+    assert not list((tmp_path / "new" / "folder").iterdir())
+    with pytest.raises(KeyboardInterrupt):
+        run(pair, stop_after=3)
+    with pytest.warns(UserWarning, match="other weights"):
+        run((unbroken, pair[1]))
+    assert len(steps) == 4
+
+
+def test_adversarial_copies_fool_the_model_more_and_leave_it_alone(pair):
+    model, tokenizer = pair
+    before, text = copy.deepcopy(model), "a good and funny film , with a great story"
+    found = adversarial_copies(model, tokenizer, text, "positive", n=8)
+    assert len(set(found) - {text}) > 4 and found == adversarial_copies(model, tokenizer, text, 1, n=8)
+    chances = model(**tokenizer([text, *found], padding=True, return_tensors="pt").to(model.device)).logits.softmax(1)
+    assert chances[1:, 1].mean() < chances[0, 1]
+    assert same(model, before) and all(each.grad is None and not each.requires_grad for each in model.parameters())
+
+
+@pytest.mark.parametrize("side", ["right", "left"])
+def test_a_huge_text_is_cut_to_the_end_that_the_model_reads(pair, side):
+    model, tokenizer = pair
+    tokenizer.truncation_side = side
+    text = "good film " * 15_000 + "dull story " * 15_000
+    read = "good" if side == "right" else "dull"
+    (by_harden,) = adversarial_copies(model, tokenizer, text, 1, n=1)
+    maker = CopyMaker(model, tokenizer, 128, RECOMMENDED)
+    (by_lab,) = maker.backward_with_copies(
+        [text], lambda batch: model(**batch.to(model.device)).logits[0, 0].backward()
+    )
+    for found in (by_harden, by_lab):
+        assert len(found) < 2000 and {"good", "dull"} & set(found.split()) == {read}
+
+
+@pytest.mark.parametrize(("kind", "side", "pad_id"), [("gpt2", "left", 0), ("llama", "right", 4)])
+def test_a_decoder_is_trained_on_the_logits_that_each_text_has_alone(pair, kind, side, pad_id, unjudged):
+    tokenizer = pair[1]
+    tokenizer.padding_side = side
+    no_dropout = dict.fromkeys(["resid_pdrop", "embd_pdrop", "attn_pdrop"], 0.0)
+    model = tiny.model(kind, vocab_size=len(tokenizer), pad_token_id=pad_id, **no_dropout)
+    batches = []
+    before = copy.deepcopy(model)
+    model.register_forward_pre_hook(lambda _model, _args, inputs: batches.append(inputs), with_kwargs=True)
+    harden(model, tokenizer, TEXTS, LABELS, epochs=1)
+    batch = {name: rows.cpu() for name, rows in max(batches, key=lambda each: len(each["input_ids"])).items()}
+    assert not batch["attention_mask"].all()
+    rows = zip(batch["input_ids"], batch["attention_mask"].bool(), strict=True)
+    alone = torch.cat([before(ids[mask][None]).logits for ids, mask in rows])
+    torch.testing.assert_close(before(**batch).logits, alone, atol=1e-4, rtol=0)
+    assert tokenizer.padding_side == side
+
+
+def test_a_model_with_its_sizes_in_a_text_config_is_trained(pair, unjudged):
+    sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
+    config = transformers.Gemma3Config(
+        text_config={"vocab_size": len(pair[1]), "num_key_value_heads": 1, "head_dim": 8, **sizes},
+        vision_config={"image_size": 16, "patch_size": 8, **sizes},
+        mm_tokens_per_image=4,
+    )
+    model = transformers.Gemma3ForSequenceClassification(config)
+    assert not same(copy.deepcopy(model), harden(model, pair[1], TEXTS, LABELS, epochs=1))
+
+
+def test_modernbert_is_not_compiled_because_that_would_hide_its_embeddings(pair, unjudged):
+    model = tiny.model("modernbert", vocab_size=len(pair[1]), reference_compile=True)
+    model.model.embeddings.compiled_embeddings = lambda *_: pytest.fail("it ran compiled")
+    assert not same(copy.deepcopy(model), harden(model, pair[1], TEXTS, LABELS, epochs=1))

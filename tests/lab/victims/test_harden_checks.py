@@ -34,7 +34,7 @@ def lora(**options):
 def test_a_ruined_model_is_not_returned(pair, monkeypatch, bias, message):
     before = copy.deepcopy(pair[0])
     monkeypatch.setattr(
-        "dynattn_lite.lab.victims.harden.fit", lambda model, *_: model.classifier.bias.data[0].fill_(bias)
+        "dynattn_lite.lab.victims.harden.fit", lambda model, *_, **__: model.classifier.bias.data[0].fill_(bias)
     )
     with pytest.raises(RuntimeError, match=message):
         harden(*pair, TEXTS, LABELS)
@@ -53,6 +53,9 @@ def test_a_ruined_model_is_not_returned(pair, monkeypatch, bias, message):
         ({"labels": [1 - each for each in LABELS]}, r"look swapped.*\{0: 1, 1: 0\}"),
         ({"texts": pd.Series(TEXTS)[::-1], "labels": pd.Series(LABELS)}, "two orders"),
         ({"texts": ["Dieser Streifen langweilt wirklich jeden Zuschauer"] * 32}, "are English"),
+        ({"labels": None}, "texts and their labels"),
+        ({"texts": pd.DataFrame(ROWS)}, "table holds its own labels"),
+        ({"held_out": ROWS}, "none is left"),
         ({"epochs": 0}, "epochs"),
         ({"learning_rate": 0}, "learning_rate"),
     ],
@@ -73,12 +76,22 @@ def test_a_model_that_it_cannot_train_is_refused(pair):
         harden(model, tokenizer, TEXTS, LABELS)
 
 
-def test_a_model_that_barely_leans_the_right_way_has_not_learnt(pair):
-    harden_checks.check_learnt(*pair, ROWS)
-    for weight in pair[0].classifier.parameters():
-        weight.data *= 0.01
-    with pytest.raises(RuntimeError, match="little better than a guess"):
-        harden_checks.check_learnt(*pair, ROWS)
+def test_a_tokenizer_with_no_fast_kind_is_named_as_the_cause(pair, tmp_path):
+    (tmp_path / "vocab.txt").write_text("a 1\n")
+    (tmp_path / "bpe.codes").write_text("t h 1\n")
+    slow = transformers.BertweetTokenizer(str(tmp_path / "vocab.txt"), str(tmp_path / "bpe.codes"))
+    with pytest.raises(ValueError, match=r"BertweetTokenizer.*the model has no fast tokenizer"):
+        harden(pair[0], slow, TEXTS, LABELS)
+
+
+def test_an_adapter_on_a_base_with_no_pooler_is_refused(pair, tmp_path):
+    sizes = {"hidden_size": 24, "num_hidden_layers": 1, "intermediate_size": 16, "pooler_hidden_size": 24}
+    transformers.DebertaV2Model(
+        transformers.DebertaV2Config(len(pair[1]), num_attention_heads=2, **sizes)
+    ).save_pretrained(tmp_path)
+    base = AutoModelForSequenceClassification.from_pretrained(tmp_path)
+    with pytest.raises(ValueError, match="pooler"):
+        harden(peft.get_peft_model(base, lora(target_modules=["query_proj"])), pair[1], TEXTS, LABELS)
 
 
 def test_a_new_head_that_leans_the_wrong_way_is_no_swap(pair):
@@ -122,7 +135,7 @@ def test_a_token_that_the_model_lacks_is_named_as_the_cause(pair):
         ("longformer", {"hidden_size": 24, "num_hidden_layers": 1, "intermediate_size": 16, "attention_window": 64}),
     ],
 )
-def test_a_model_that_cannot_spar_is_refused_before_any_step(pair, monkeypatch, kind, sizes):
+def test_a_model_that_cannot_be_given_copies_is_refused_before_any_step(pair, monkeypatch, kind, sizes):
     config = transformers.AutoConfig.for_model(kind, vocab_size=len(pair[1]), pad_token_id=0, **sizes)
     monkeypatch.setattr(torch.optim.AdamW, "step", lambda *_: pytest.fail("it took a step"))
     with pytest.raises(ValueError, match="pads or rearranges"):

@@ -13,6 +13,7 @@ from dynattn_lite.lab.support.keys import digest
 from dynattn_lite.lab.victims import adversaries, bottleneck, fitting, train
 from dynattn_lite.lab.victims.hardening import AdversarialTraining, Bottleneck, Sampling
 from dynattn_lite.lab.victims.store import weights
+from dynattn_lite.lab.victims.train_step import TrainStep
 
 # The small model's vocabulary is tiny, and PWWS needs no sentence encoder.
 ADVERSARY = AdversarialTraining(Recipe("pwws", confidence=0), share=0.1)
@@ -97,9 +98,11 @@ def test_each_later_epoch_also_trains_on_fresh_adversarial_texts(victim, tuning,
     # It starts from trained weights, since a model that gives every text one label cannot be fooled.
     short = Victim(weights(victim), Data("sample", max_words=16), tuning, epochs=3, train_texts=64)
     made, batches = [], []
-    attack, backward = fitting.adversarial_texts, fitting._Teacher.backward
+    attack, backward = fitting.adversarial_texts, TrainStep.backward
     monkeypatch.setattr(fitting, "adversarial_texts", lambda *args: made.append(attack(*args)) or made[-1])
-    monkeypatch.setattr(fitting._Teacher, "backward", lambda *args: batches.append(len(args[1])) or backward(*args))
+    monkeypatch.setattr(
+        TrainStep, "backward", lambda *args, **how: batches.append(len(args[1])) or backward(*args, **how)
+    )
     train.train(replace(short, hardening=replace(ADVERSARY, share=0.2)))
     assert len(made) == 2 and all(made) and made[0] != made[1]
     assert [sum(batches[at : at + 4]) for at in range(0, len(batches), 4)] == [64, *(64 + len(each) for each in made)]

@@ -50,6 +50,29 @@ def test_virtual_tokens_learn_and_the_backbone_does_not(victim, tuning):
     assert all("prompt_encoder" in name or "classifier" in name for name in moved)
 
 
+@pytest.mark.parametrize("trained", [False, True])
+@pytest.mark.parametrize("name", ["model.safetensors", "tokenizer.json", "config.json"])
+def test_damage_in_the_cache_is_mended_before_any_record_is_made(victim, sample, lab, trained, name):
+    base = store.weights(victim)
+    cached = Victim(base, sample, epochs=1, train_texts=16) if trained else Victim(base)
+    file = store.weights(cached) / name
+    whole = file.read_bytes()
+    file.write_bytes(whole[:-50] + bytes(50))
+    with pytest.warns(UserWarning, match="are damaged"):
+        lab.run(Predict(cached, sample, n=2))
+    assert file.read_bytes() == whole
+
+
+def test_in_an_older_cache_a_copy_is_made_again_and_trained_weights_are_kept(victim, monkeypatch):
+    copied = Victim(store.weights(victim))
+    before = {each: fingerprint(store.weights(each)) for each in (victim, copied)}
+    for each in before:
+        (store.place_of(each) / ".fingerprint").unlink()
+    (store.place_of(copied) / "model.safetensors").write_bytes(b"damaged")
+    monkeypatch.setattr(store, "train", None)
+    assert {each: fingerprint(store.weights(each)) for each in before} == before
+
+
 def test_models_that_cannot_be_victims_are_refused(small_bert, tmp_path):
     with pytest.raises(ValueError, match="no trained classifier head"):
         load_victim(Victim(small_bert))

@@ -1,0 +1,119 @@
+"""From one batch of texts to clipped gradients."""
+
+import sys
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..data import Text
+from ..serving.models import batch_tokenizer, max_tokens
+from ..support import hardware
+from .adversaries import freelb
+from .copies import CopyMaker
+from .hardening import Bottleneck, Hardening, Sparring
+
+_MAX_GRAD_NORM = 1.0
+_FIRST_SCALE, _STEPS_PER_DOUBLING = 2**16, 2000  # of the loss in float16, as in torch's GradScaler
+
+
+class TrainStep:
+    """Computes the gradients of the weights that take them. `loss_scale` is float16's, and 0 once that has failed."""
+
+    def __init__(self, model: Any, tokenizer: Any, hardening: Hardening | None) -> None:
+        self.model = model
+        self.weights = [weight for weight in model.parameters() if weight.requires_grad]
+        self.loss_scale = _FIRST_SCALE
+        self._hardening = hardening
+        # This is a copy. A tokenizer saves its last call's settings, which would change the victim's fingerprint.
+        self._tokenizer = batch_tokenizer(model, tokenizer)
+        self._max_length = max_tokens(model, tokenizer)
+        self._copy_maker = None
+        if isinstance(hardening, Sparring):
+            self._copy_maker = CopyMaker(model, self._tokenizer, max_length=self._max_length, settings=hardening)
+
+    def compute_gradients(self, rows: Sequence[Text], step: int, with_copies: bool) -> None:
+        """In float16 the loss is scaled up, or small gradients would vanish.
+
+        A batch that overflows is repeated at half the scale, so none is skipped, as it would be with GradScaler.
+        Once no scale is left, training goes on in float32.
+        """
+        precision = hardware.precision()
+        while precision == "float16" and self.loss_scale:
+            self._accumulate(rows, with_copies=with_copies, precision=precision, scale=self.loss_scale)
+            for weight in self.weights:
+                if weight.grad is not None:
+                    weight.grad /= self.loss_scale
+            if torch.nn.utils.clip_grad_norm_(self.weights, _MAX_GRAD_NORM).isfinite():
+                if (step + 1) % _STEPS_PER_DOUBLING == 0:
+                    self.loss_scale *= 2
+                return
+            self.loss_scale //= 2
+            if not self.loss_scale:
+                print("float16 overflowed, so training goes on in float32.", file=sys.stderr)
+
+        if precision == "float16":
+            precision = "float32"
+        self._accumulate(rows, with_copies=with_copies, precision=precision, scale=1)
+        torch.nn.utils.clip_grad_norm_(self.weights, _MAX_GRAD_NORM)
+
+    def _accumulate(self, rows: Sequence[Text], with_copies: bool, precision: str, scale: float) -> None:
+        """Set the gradients to the batch's. When memory runs out, they are summed over ever smaller parts of it."""
+
+        def attempt(size: int) -> None:
+            self.model.zero_grad()
+            for start in range(0, len(rows), size):
+                part = rows[start : start + size]
+                share = len(part) / len(rows)
+                self.backward(part, with_copies=with_copies, precision=precision, scale=scale * share)
+
+        hardware.fit_in_memory(attempt, len(rows))  # the next batch may be shorter, so it is tried whole
+
+    def backward(self, rows: Sequence[Text], with_copies: bool, precision: str, scale: float) -> None:
+        """Add the gradient of these rows' mean loss, times `scale`, to the weights' gradients."""
+        model = self.model
+        texts = [row.text for row in rows]
+        labels = torch.tensor([row.label for row in rows], device=model.device)
+
+        def loss_of(**inputs: Tensor) -> Any:
+            with _autocast(model, precision):
+                logits = model(**inputs).logits
+            return torch.nn.functional.cross_entropy(logits.float(), labels)
+
+        def backward_batch(batch: Any) -> None:
+            loss = loss_of(**batch.to(model.device))
+            (scale * loss).backward()
+
+        if self._copy_maker and with_copies:
+            self._copy_maker.backward_with_copies(texts, backward_batch)
+        elif isinstance(self._hardening, Bottleneck):
+            settings = self._hardening
+            embeddings = model.get_input_embeddings()
+            batch = self._encode(texts).to(model.device)
+            mask = batch["attention_mask"]
+
+            def shifted_loss(shift: Tensor) -> Any:
+                loss = loss_of(inputs_embeds=embeddings(batch["input_ids"]) + shift, attention_mask=mask)
+                return scale * (loss + settings.weight * model.classifier.divergence)
+
+            freelb(shifted_loss, mask, width=embeddings.embedding_dim, settings=settings)
+        else:
+            backward_batch(self._encode(texts))
+
+    def _encode(self, texts: list[str]) -> Any:
+        return self._tokenizer(
+            texts,
+            padding=True,
+            truncation=True,
+            max_length=self._max_length,
+            return_token_type_ids=False,
+            return_tensors="pt",
+        )
+
+
+def _autocast(model: Any, precision: str) -> AbstractContextManager[Any]:
+    if precision == "float32" or model.config.model_type == "deberta":  # its mask overflows in autocast
+        return nullcontext()
+    return torch.autocast(model.device.type, hardware.PRECISIONS[precision])
