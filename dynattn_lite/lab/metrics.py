@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from .attacks import share_changed
 from .support.bleu import bleu as sentence_bleu  # noqa: F401  (of one output against its reference)
 
 _Z = 1.959964
@@ -230,7 +231,7 @@ def queries(records: pd.DataFrame, successes_only: bool = False) -> Estimate:
 
 def words_changed(records: pd.DataFrame) -> Estimate:
     """From `Attack`: the share of a text's words that the attack changed, averaged over its successes."""
-    return _average(records, lambda row: len(row.edits) / max(row.words, 1), among=_successes(records), unit=_OF_WORDS)
+    return _average(records, lambda row: share_changed(row.edits, row.words), among=_successes(records), unit=_OF_WORDS)
 
 
 def rejected(records: pd.DataFrame) -> Estimate:

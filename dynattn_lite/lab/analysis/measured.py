@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from .. import metrics
-from ..attacks import apply_edits
+from ..attacks import apply_edits, share_changed
 from ..experiments import Attack, Experiment, Replay
 from ..metrics import Estimate
 from ..support.keys import digest
@@ -71,7 +71,7 @@ def examples(table: pd.DataFrame, labels: list[str]) -> pd.DataFrame:
 
 def _is_plain_replay(experiment: Experiment) -> bool:
     """Whether the adversarial example itself was sent each time: with all its edits, and no other punctuation."""
-    return isinstance(experiment, Replay) and not experiment.vary
+    return isinstance(experiment, Replay) and not experiment.vary and experiment.max_edits is None
 
 
 def _example(attack: Attack, text: Any, record: pd.Series) -> dict[str, Any]:
@@ -80,7 +80,7 @@ def _example(attack: Attack, text: Any, record: pd.Series) -> dict[str, Any]:
         "original": text.text,
         "adversarial": apply_edits(text.text, record["edits"]),
         "queries": record["queries"],
-        "words_changed": len(record["edits"]),
+        "words_changed": round(share_changed(record["edits"], record["words"]) * record["words"]),
     }
     if attack.victim.task is None:
         example["label"] = attack.data.classes[text.label]

@@ -34,7 +34,7 @@ LADDERS = [
     [DynamicAttention(beta, (0.2, 0.4)) for beta in _BETAS],
 ]
 LAST_RESORT = DynamicAttention(0.9, (0.1, 0.2))
-ATTACK = Recipe("textfooler", "wordnet")
+ATTACK = Recipe("greedy", max_queries=80)
 ATTACKED_TEXTS = 60
 ATTACKED_WORDS = 40  # a longer text would take most of the attack's queries to rank its words
 CONFIRMING_DRAWS = 4

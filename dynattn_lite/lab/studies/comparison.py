@@ -25,6 +25,7 @@ from ..support.validation import check_count, check_name
 from ..victims import Victim
 
 DEFAULT_TEXTS = 100
+AFTER_WORDS = {"ACC after 1 word": 1, "ACC after 2 words": 2, "ACC after 3 words": 3}
 THREATS = {
     "clean": ("ACC",),
     "transfer": ("ASR_S", "ASR_M"),
@@ -42,6 +43,7 @@ MEASURES: dict[str, tuple[str, Callable[..., Estimate]]] = {
     "Query, successes": ("search", partial(metrics.queries, successes_only=True)),
     "Words changed": ("search", metrics.words_changed),
     "ACC under attack": ("judge", metrics.accuracy),
+    **dict.fromkeys(AFTER_WORDS, ("judge", metrics.accuracy)),
     "ACC under transfer": ("transfer all", metrics.accuracy),
     "ACC under resubmission": ("resubmit all", metrics.never_wrong),
     "σ_CLEAN": ("clean", metrics.spread),
@@ -87,6 +89,7 @@ def compare(
         n: How many texts to attack. Default: 100, or all if there are fewer.
         clean: How many texts measure clean accuracy, if more than `n`.
         measures: Threat models (``clean``, ``transfer``, ``query``), or single measures such as ``ASR_S``.
+            ``words`` stands for accuracy after one, two and three changed words.
         attackers: From a name to that attacker's changes to each recipe, as in ``{"confirms": {"confirm": 8}}``.
             Default: one who ``believes`` every answer.
         queried: For some defences, the only attacks that may query them. Query attacks are most of the cost.
@@ -164,6 +167,8 @@ def _plan(
             attacks = queried.get(name, recipes)
         for attack, attacker in product(attacks, attackers):
             recipe = replace(recipes[attack], **attackers[attacker])
+            if measure in AFTER_WORDS and recipe.name == "preamble":  # its one edit is a whole sentence
+                continue
             row = _Row(attack=attack, attacker=attacker, defence=name, measure=measure)
             plan[row] = _experiment(contest, measure, recipe=recipe, setting=setting)
     if not plan:
@@ -177,6 +182,8 @@ def _experiment(contest: Contest, measure: str, *, recipe: Recipe, setting: Sett
         return contest.attack(recipe, setting)
     if kind == "judge":
         replay = contest.judge(contest.attack(recipe, setting), setting)
+        if measure in AFTER_WORDS:
+            return replace(replay, max_edits=AFTER_WORDS[measure])
         return replay
     if kind == "resubmit all":
         return contest.resubmit(recipe, setting, successes_only=False)
@@ -236,7 +243,7 @@ def _as_recipe(attack: str | Recipe) -> Recipe:
 def _measures(wanted: Iterable[str], victim: Victim) -> list[str]:
     """The single measures that the names stand for."""
     generates = victim.task is not None
-    groups = GENERATORS_THREATS if generates else THREATS
+    groups = GENERATORS_THREATS if generates else {**THREATS, "words": tuple(AFTER_WORDS)}
     known = [name for name in MEASURES if name.startswith("BLEU") == generates]
     if isinstance(wanted, str):
         wanted = [wanted]

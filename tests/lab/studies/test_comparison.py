@@ -15,6 +15,7 @@ from dynattn_lite.lab import (
     Replay,
     Victim,
     compare,
+    load_victim,
     metrics,
 )
 
@@ -109,3 +110,33 @@ def test_a_table_gives_the_results_of_the_same_rows_in_a_file(lab, victim, sampl
     )
     assert ours.n == 12
     assert ours.records.p_true.tolist() == files.records.p_true.tolist()
+
+
+def test_examples_and_measures_of_words_agree_with_the_model_itself(lab, victim, sample):
+    measures = ["clean", "transfer", "query", "words"]
+    attack = Recipe("greedy", max_queries=60)
+    table = compare(lab, victim, sample, {"plain": (), "mine": HARSH}, [attack], n=12, measures=measures)
+    model, tokenizer = load_victim(victim)
+
+    def label_of(text):
+        return sample.classes[model(**tokenizer(text, return_tensors="pt")).logits.argmax()]
+
+    examples = table.examples()
+    static = examples[examples.defence == "plain"]
+    success = table.one("ASR_Q", defence="plain")
+    assert len(static) == round(success.value * success.n) > 2
+    assert static.original.map(label_of).tolist() == static.label.tolist()
+    assert (static.adversarial.map(label_of) != static.label).all()
+    assert (static["fools plain"] == 1).all()
+    assert static["fools mine"].mean() == pytest.approx(table.one("ASR_S", defence="mine").value)
+    dynamic = examples[examples.defence == "mine"]
+    assert dynamic["fools mine"].mean() == pytest.approx(table.one("ASR_D", defence="mine").value)
+    assert table.only(measure="ACC").examples().empty
+
+    right = sum(label_of(text) == sample.classes[label] for text, label in sample.texts(12))
+    for words, measure in enumerate(["ACC after 1 word", "ACC after 2 words", "ACC after 3 words"], 1):
+        flipped = (static.words_changed <= words).sum()
+        assert table.one(measure, defence="plain").value == pytest.approx((right - flipped) / 12)
+    words = static.original.str.count(r"\w[\w'-]*")
+    expected = (static.words_changed / words).mean()
+    assert table.one("Words changed", defence="plain").value == pytest.approx(expected, abs=0.01)
