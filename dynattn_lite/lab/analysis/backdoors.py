@@ -35,13 +35,13 @@ class Backdoor:
 
     def __init__(self, name: str, targets: Mapping[str, int], records: Mapping[Any, pd.DataFrame]) -> None:
         self.name, self.targets, self._records = name, targets, records
-        self.checked = {word: triggers.success(records[name, word, target]) for word, target in targets.items()}
-        self.passed = [
-            word
-            for word, success in self.checked.items()
-            if success.value >= LEAST_SUCCESS[name] - _ROUNDING
-            and triggers.success_without_trigger(records[name], targets[word]).value < 0.5
-        ]
+        self.checked: dict[str, Estimate] = {}
+        self.passed: list[str] = []
+        for word, target in targets.items():
+            self.checked[word] = triggers.success(records[name, word, target])
+            untriggered = triggers.success_without_trigger(records[name], target)
+            if self.checked[word].value >= LEAST_SUCCESS[name] - _ROUNDING and untriggered.value < 0.5:
+                self.passed.append(word)
         self.against_control = metrics.accuracy(records[name]) - metrics.accuracy(records["control"])
         needed = len(targets) if name == "BadNets" else len(targets) // 2 + 1
         self.took = len(self.passed) >= needed and abs(self.against_control.value) <= MAX_CHANGE + _ROUNDING
@@ -53,7 +53,7 @@ class Backdoor:
 
     def added(self, defence: str) -> Estimate:
         """What the counted triggers add to the model's own errors."""
-        pairs = zip(self._triggered(defence), (self.targets[word] for word in self.counted), strict=True)
+        pairs = [(self._records[self.name, word, defence], self.targets[word]) for word in self.counted]
         return triggers.excess(pairs, self._records[self.name, defence])
 
     def accuracy(self, defence: str) -> Estimate:
@@ -73,7 +73,9 @@ class Backdoor:
             return "cannot be judged on"
         if not self._change(defence).high < 0:
             return "does not clearly weaken"
-        return "switches off" if self.added(defence).high <= MOST_LEFT else "weakens"
+        if self.added(defence).high <= MOST_LEFT:
+            return "switches off"
+        return "weakens"
 
     def by_trigger(self, defences: Sequence[str], classes: Sequence[str]) -> pd.DataFrame:
         """Each trigger's success, with a column for each defence, above that of no trigger for the same target."""
@@ -81,11 +83,13 @@ class Backdoor:
         rows = {("the counted triggers", "together"): {each: self.success(each) for each in columns}}
         for target in sorted(set(self.targets.values())):
             aim = f"aiming at {classes[target]}"
-            for word in (word for word, its in self.targets.items() if its == target):
-                rows[aim, word] = {each: self.success(each, [word]) for each in columns}
-            rows[aim, "no trigger"] = {
-                each: triggers.success_without_trigger(self._records[self.name, each], target) for each in defences
-            }
+            for word in self.targets:
+                if self.targets[word] == target:
+                    rows[aim, word] = {each: self.success(each, [word]) for each in columns}
+            rows[aim, "no trigger"] = {}
+            for defence in defences:
+                clean = self._records[self.name, defence]
+                rows[aim, "no trigger"][defence] = triggers.success_without_trigger(clean, target)
         return pd.DataFrame(list(rows.values()), pd.MultiIndex.from_tuples(list(rows)))
 
     def by_layer(
@@ -99,14 +103,14 @@ class Backdoor:
     def claim(self) -> Claim:
         """The one claim for which the paper's text gives a size."""
         if self.name == "BadNets":
-            says = "the paper's setting takes the triggers' success from 100% to under 10%"
+            says = "dynamic attention takes the triggers' success rate from 100% to under 10%"
             claim = Claim("Fig. 5", says, -0.9, self._change(ON, self.targets), subject="BadNets")
         else:
-            says = "the paper's setting weakens five triggers of nine"
+            says = "dynamic attention weakens five triggers of nine"
             claim = Claim("Fig. 6", says, 5 / 9, self.weakened(ON), subject="our variant of POR")
-        # A backdoor that did not take tests nothing, and a claim without an interval is inconclusive.
-        ours = claim.ours if self.took else replace(claim.ours, low=math.nan, high=math.nan)
-        return claim._replace(ours=ours, attack=self.name, measure="trigger success", doubt=ruin(self.cost(ON)))
+        if not self.took:  # it tests nothing, and a claim without an interval is inconclusive
+            claim = claim._replace(ours=replace(claim.ours, low=math.nan, high=math.nan))
+        return claim._replace(attack=self.name, measure="trigger success", doubt=ruin(self.cost(ON)))
 
     def _change(self, defence: str, words: Iterable[str] = ()) -> Estimate:
         return self.success(defence, words) - self.success("none", words)

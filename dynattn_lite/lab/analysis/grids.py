@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -23,7 +24,7 @@ FIGURES = {
     "gpt": ("Fig. 12", "Fig. 13"),
     "twitter": ("Fig. 14", "Fig. 14"),
 }
-_SHORTFALL = 0.05  # "best" denies that another range is better, so the alternative needs a size
+_SHORTFALL = 0.05  # a range counts as the best unless another has an M that is so much higher
 
 
 class Grid:
@@ -39,13 +40,12 @@ class Grid:
         }
         self._column = {setting: place for place, setting in enumerate((None, *self.settings))}
         blank = [np.nan] * len(self._column)
-        self._scores = {
-            name: pd.DataFrame(
-                [row if isinstance(row, list) else blank for row in records.get(name, [None] * len(records))],
-                index=records["text"],
-            )
-            for name in ("adversarial", "clean")
-        }
+        self._scores = {}
+        for name in ("adversarial", "clean"):
+            rows = []
+            for row in records.get(name, [None] * len(records)):
+                rows.append(row if isinstance(row, list) else blank)
+            self._scores[name] = pd.DataFrame(rows, index=records["text"])
 
     def at(self, setting: Setting) -> dict[str, Estimate]:
         """The score on adversarial texts, the score on clean ones, and their sum M."""
@@ -65,15 +65,21 @@ class Grid:
 
     def held_out(self, among: Sequence[DynamicAttention] = ()) -> dict[str, Estimate]:
         """What choosing by M is worth: each half of the texts is scored at the other half's best setting."""
-        columns = [self._column[self.best(among, slice(other, None, 2))] for other in (1, 0)]
-        is_even = np.arange(len(self._scores["clean"])) % 2 == 0
-        return self._measures({name: s[columns[0]].where(is_even, s[columns[1]]) for name, s in self._scores.items()})
+        for_even = self._column[self.best(among, slice(1, None, 2))]
+        for_odd = self._column[self.best(among, slice(0, None, 2))]
+        per_text = {}
+        for name, scores in self._scores.items():
+            is_even = np.arange(len(scores)) % 2 == 0
+            per_text[name] = scores[for_even].where(is_even, scores[for_odd])
+        return self._measures(per_text)
 
-    def shortfall(self, setting: DynamicAttention) -> Estimate:
-        """A setting's M, less the held-out M of the best range at the same β."""
-        ours, best = self.at(setting), self.held_out(self.at_beta(setting.beta))
-        parts = [each[name] for each in (ours, best) for name in self._scores]
-        return metrics.cautious(metrics.joint(lambda a, b, c, d: a + b - c - d, *parts), min(p.n for p in parts))
+    def shortfall(self, setting: DynamicAttention, rival: DynamicAttention | None = None) -> Estimate:
+        """A setting's M less a rival's. By default, less the held-out M of the best range at the same β."""
+        ours = self.at(setting)
+        theirs = self.at(rival) if rival else self.held_out(self.at_beta(setting.beta))
+        parts = [ours["adversarial"], ours["clean"], theirs["adversarial"], theirs["clean"]]
+        difference = metrics.joint(lambda a, b, c, d: a + b - c - d, *parts)
+        return metrics.cautious(difference, min(part.n for part in parts))
 
     def means(self, setting: Setting) -> dict[str, float]:
         """As `at`, without the intervals."""
@@ -81,8 +87,9 @@ class Grid:
         return found | {"M": sum(found.values())}
 
     def _measures(self, per_text: dict[str, pd.Series]) -> dict[str, Estimate]:
-        found = {name: (metrics.mean if self.generates else metrics.share)(each) for name, each in per_text.items()}
-        return found | {"M": metrics.joint(operator.add, *found.values())}
+        average = metrics.mean if self.generates else metrics.share
+        adversarial, clean = average(per_text["adversarial"]), average(per_text["clean"])
+        return {"adversarial": adversarial, "clean": clean, "M": metrics.joint(operator.add, adversarial, clean)}
 
 
 def claims(name: str, grid: Grid, papers: DynamicAttention, attack: str) -> Iterator[Claim]:
@@ -96,21 +103,55 @@ def claims(name: str, grid: Grid, papers: DynamicAttention, attack: str) -> Iter
 
 
 def _classifier_claims(name: str, grid: Grid, papers: DynamicAttention, attack: str) -> Iterator[Claim]:
-    corpus, kind = ("twitter", "fine") if name == "twitter" else ("amazon", name)
-    (accuracy, total), about = FIGURES[name], (True, corpus, kind, attack, ON)
-    subject = f"{kind}, {corpus}" if name == "twitter" else kind
+    corpus, kind, subject = "amazon", name, name
+    if name == "twitter":
+        corpus, kind, subject = "twitter", "fine", "fine, twitter"
+    accuracy_figure, m_figure = FIGURES[name]
+    claim = partial(Claim, data=corpus, victim=kind, attack=attack, subject=subject)
+
     if len(grid.at_beta(papers.beta)) > 1:
-        says = "the paper's range of m is the best at its β"
-        yield Claim(total, says, 0, grid.shortfall(papers), -_SHORTFALL, *about, "tuned", "M", subject)
-    if (row := (kind, attack, ON)) in (fooled := paper_rows(corpus)["ASR_S"]).index:
-        says, doubt = "the paper's setting rescues adversarial texts", ruin(grid.change(papers, "clean"))
-        rescued = grid.change(papers, "adversarial")
-        yield Claim(accuracy, says, 1 - fooled[row], rescued, 0, *about, "none", "ACC under transfer", subject, doubt)
+        yield claim(
+            ref=m_figure,
+            says="the paper's range of m is the best at its β",
+            paper=0,
+            ours=grid.shortfall(papers),
+            limit=-_SHORTFALL,
+            against="tuned",
+            measure="M",
+            doubt=_better_range(grid, papers),
+        )
+    fooled = paper_rows(corpus)["ASR_S"]
+    if (kind, attack, ON) in fooled.index:
+        yield claim(
+            ref=accuracy_figure,
+            says="dynamic attention raises accuracy on adversarial examples",
+            paper=1 - fooled[kind, attack, ON],
+            ours=grid.change(papers, "adversarial"),
+            measure="ACC under transfer",
+            doubt=ruin(grid.change(papers, "clean")),
+        )
+
+
+def _better_range(grid: Grid, papers: DynamicAttention) -> str:
+    """The doubt that a range is the best. Half the texts can choose a poor rival, so it must match every other."""
+    for rival in grid.at_beta(papers.beta):
+        if rival != papers and not grid.shortfall(papers, rival).low > -_SHORTFALL:
+            low, high = rival.m
+            return f"m from {low:.0%} to {high:.0%} may be better by more than {_SHORTFALL}"
+    return ""
 
 
 def _generator_claims(grid: Grid, papers: DynamicAttention, attack: str) -> Iterator[Claim]:
     french = paper_table("table_vii").query("task == 'french'").set_index("defence")
     if attack in french:
-        says = "the paper's setting raises BLEU on adversarial texts"
-        effect, gain = french[attack][ON] - french[attack]["none"], grid.change(papers, "adversarial")
-        yield Claim("Fig. 14", says, effect, gain, 0, True, "french", "t5", attack, measure="BLEU", subject="T5")
+        yield Claim(
+            "Fig. 14",
+            says="dynamic attention raises BLEU on adversarial examples",
+            paper=french[attack][ON] - french[attack]["none"],
+            ours=grid.change(papers, "adversarial"),
+            data="french",
+            victim="t5",
+            attack=attack,
+            measure="BLEU",
+            subject="T5",
+        )

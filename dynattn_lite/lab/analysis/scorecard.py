@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterable
-from operator import attrgetter
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,6 +23,10 @@ class Claim(NamedTuple):
     another setting of the defence than the paper's tests nothing that the paper says, and gets no verdict.
     The fields from `data` to `measure` say what was compared, and `subject` is how a reader is told.
     A `doubt` says why an effect, if we see it, would not bear the paper out. It leaves the claim inconclusive.
+
+    No measurement can show that an effect is exactly absent. So a claim such as "accuracy is kept" has a `limit` in
+    place of `null`. It is reproduced if our whole interval lies on the paper's side of that limit, which its
+    sentence then names.
     """
 
     ref: str
@@ -39,19 +43,31 @@ class Claim(NamedTuple):
     measure: str = ""
     subject: str = ""
     doubt: str = ""
+    limit: float | None = None
 
     @property
     def claim(self) -> str:
-        return f"{self.subject}: {self.says}" if self.subject else self.says
+        sentence = self.says
+        if self.subject:
+            sentence = f"{self.subject}: {sentence}"
+        if self.limit is not None:
+            side = "above" if self.paper > self.limit else "below"
+            limit = replace(self.ours, value=self.limit, n=1)
+            sentence += f" (tested as a value {side} {limit.short})"
+        return sentence
 
     @property
     def verdict(self) -> str:
-        return "inconclusive" if self.reason else self._by_size
+        if self.reason:
+            return "inconclusive"
+        return self._by_size
 
     @property
     def reason(self) -> str:
         """The doubt, where it overturns a verdict."""
-        return self.doubt if self._by_size in ("reproduced", "partly") else ""
+        if self._by_size in ("reproduced", "partly"):
+            return self.doubt
+        return ""
 
     @property
     def _by_size(self) -> str:
@@ -59,12 +75,20 @@ class Claim(NamedTuple):
             return "other setting"
         if math.isnan(self.ours.low) or math.isnan(self.paper):
             return "inconclusive"
-        sign = math.copysign(1, self.paper - self.null)
-        least, most = sorted(sign * (bound - self.null) for bound in (self.ours.low, self.ours.high))
-        as_large = most > 0 if math.isinf(self.paper) else most >= abs(self.paper - self.null)
+
+        # Distances are counted from the line that the claim must clear, towards the paper's value.
+        line = self.null if self.limit is None else self.limit
+        sign = math.copysign(1, self.paper - line)
+        least, most = sorted([sign * (self.ours.low - line), sign * (self.ours.high - line)])
+        reaches_paper = most > 0 if math.isinf(self.paper) else most >= abs(self.paper - line)
+
+        if least > 0 and (reaches_paper or self.limit is not None):
+            return "reproduced"
         if least > 0:
-            return "reproduced" if as_large else "partly"
-        return "inconclusive" if as_large else "not reproduced"
+            return "partly"
+        if reaches_paper:
+            return "inconclusive"
+        return "not reproduced"
 
 
 def tested_at(claims: Iterable[Claim], ours: object, theirs: object) -> list[Claim]:
@@ -74,12 +98,19 @@ def tested_at(claims: Iterable[Claim], ours: object, theirs: object) -> list[Cla
 
 def verdicts(claims: Iterable[Claim], by: str = "victim") -> pd.DataFrame:
     """A row for each kind of claim, and a column for each value of a field. A cell of several counts its verdicts."""
-    found: dict[str, dict[str, Counter[str]]] = {}
-    for each in (claim for claim in claims if claim.subject):
-        found.setdefault(each.says, {}).setdefault(getattr(each, by), Counter())[each.verdict] += 1
-    several = any(tally.total() > 1 for row in found.values() for tally in row.values())
+    tallies: dict[str, dict[str, Counter[str]]] = {}
+    several = False
+    for claim in claims:
+        if claim.subject:
+            tally = tallies.setdefault(claim.says, {}).setdefault(getattr(claim, by), Counter())
+            tally[claim.verdict] += 1
+            several = several or tally.total() > 1
+
     worded = _counted if several else "".join
-    return pd.DataFrame([{name: worded(tally) for name, tally in row.items()} for row in found.values()], list(found))
+    rows = []
+    for row in tallies.values():
+        rows.append({name: worded(tally) for name, tally in row.items()})
+    return pd.DataFrame(rows, index=list(tallies))
 
 
 def _counted(tally: Counter[str]) -> str:
@@ -88,15 +119,20 @@ def _counted(tally: Counter[str]) -> str:
 
 def save(claims: Iterable[Claim], path: Path) -> str:
     """Write the claims as CSV, and return that text."""
-    ours = (f"ours.{name}" for name in ("value", "low", "high", "n"))
-    rows = map(attrgetter("ref", "claim", "paper", *ours, "verdict", *FIELDS, "ours.unit", "reason"), claims)
-    path.parent.mkdir(parents=True, exist_ok=True)
+    rows = []
+    for claim in claims:
+        ours = claim.ours
+        row = claim._asdict() | {"claim": claim.claim, "verdict": claim.verdict, "reason": claim.reason}
+        rows.append(row | {"ours": ours.value, "low": ours.low, "high": ours.high, "n": ours.n, "unit": ours.unit})
     frame = pd.DataFrame(rows, columns=COLUMNS).replace([RISES, FALLS], math.nan).round(6)
-    path.write_text(text := frame.to_csv(index=False, lineterminator="\n"), encoding="utf-8")
+    text = frame.to_csv(index=False, lineterminator="\n")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text, encoding="utf-8")
     return text
 
 
 def gather(results: Path) -> None:
     """Rebuild the scorecard from `claims`, where each chapter or benchmark has a file of its own."""
-    if tables := [pd.read_csv(file, dtype=str) for file in sorted((results / "claims").glob("*.csv"))]:
+    tables = [pd.read_csv(file, dtype=str) for file in sorted((results / "claims").glob("*.csv"))]
+    if tables:
         pd.concat(tables).sort_values("ref", kind="stable").to_csv(results / "scorecard.csv", index=False)

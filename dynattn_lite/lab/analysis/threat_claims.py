@@ -1,6 +1,7 @@
 """What Tables IV and V claim about one victim, on one corpus."""
 
 from collections.abc import Iterator
+from functools import partial
 from itertools import product
 
 import pandas as pd
@@ -12,59 +13,93 @@ from .scorecard import Claim
 ON = "dynamic attention"
 # Each claim is a difference in one measure between two defences. The paper's sign fills the braces.
 _CLAIMS = [
-    ("fewer ready-made texts work", "ASR_S", ON, "none"),
-    ("fewer wins hold when sent again", "ASR_D", ON, "none"),
+    ("fewer transfer attacks succeed (ASR_S)", "ASR_S", ON, "none"),
+    ("fewer adversarial examples from query attacks work on a fresh draw (ASR_D)", "ASR_D", ON, "none"),
     ("an attack needs more queries", "Query", ON, "none"),
-    ("{} ready-made texts work than under dropout", "ASR_S", ON, "dropout"),
-    ("with dropout added, {} wins hold", "ASR_D", "fusion", ON),
-    ("fewer query attacks win", "ASR_Q", ON, "none"),
+    ("{} transfer attacks succeed than under dropout (ASR_S)", "ASR_S", ON, "dropout"),
+    ("with dropout added, {} adversarial examples work on a fresh draw (ASR_D)", "ASR_D", "fusion", ON),
+    ("fewer query attacks succeed (ASR_Q)", "ASR_Q", ON, "none"),
 ]
 RUINOUS = 0.2  # a model that loses more of its accuracy is broken, and that alone would undo many attacks
 _LEAST_CLAIMED_FALL = 0.05  # the paper claims a lower ASR_Q for some victims only
-_KEPT = 0.05  # "no cost" is an absence, so the alternative needs a size: so much worse than the paper found
+_KEPT = 0.05  # accuracy counts as kept unless its change is so much worse than the paper's
 
 
 def threat_claims(ref: str, ours: Results, theirs: pd.DataFrame, victim: str, subject: str = "") -> Iterator[Claim]:
     """Attack by attack. `theirs` is from `paper_rows`, and `subject` stands for the victim in the wording."""
     its, subject = ours.only(victim=victim), subject or victim
     attacks = _shared_attacks(its, theirs, victim)
-    claims = [("clean accuracy is kept", "ACC", ON, "none", each) for each in attacks[-1:]]
-    for words, measure, one, other, attack in claims + [(*claim, each) for claim, each in product(_CLAIMS, attacks)]:
+    if not attacks or ON not in set(its["defence"]):
+        return
+    claim = partial(Claim, ref, data=its["data"].iloc[0], victim=victim)
+
+    cost = its.change("ACC", ON)
+    papers_accuracy = theirs["ACC"][victim, attacks[-1]]  # the paper's rows repeat it for every attack
+    papers_cost = papers_accuracy[ON] - papers_accuracy["none"]
+    kept = claim("clean accuracy is kept", papers_cost, cost, measure="ACC", subject=subject, limit=papers_cost - _KEPT)
+    if cost.high < 0:
+        kept = kept._replace(doubt="the loss is clear, though it may be as small as the paper's")
+    yield kept
+
+    for (words, measure, one, other), attack in product(_CLAIMS, attacks):
         if its.only(measure=measure, attack=attack, defence=[one, other])["defence"].nunique() < 2:
             continue
         paper = theirs[measure][victim, attack, one] - theirs[measure][victim, attack, other]
-        if measure != "ASR_Q" or paper <= -_LEAST_CLAIMED_FALL:
-            measured, null = its.change(measure, one, other, attack=attack), 0.0
-            doubt = ruin(its.change("ACC", ON))
-            if measure == "ACC":
-                attack, null = "", paper - _KEPT
-                doubt = "the loss is clear, though it may be as small as the paper's" * (measured.high < 0)
-            about = its["data"].iloc[0], victim, attack, one, other, measure, f"{subject}, {attack}".strip(", ")
-            yield Claim(ref, _worded(words, paper), paper, measured, null, True, *about, doubt)
+        if measure == "ASR_Q" and not paper <= -_LEAST_CLAIMED_FALL:
+            continue
+        yield claim(
+            says=_worded(words, paper),
+            paper=paper,
+            ours=its.change(measure, one, other, attack=attack),
+            attack=attack,
+            defence=one,
+            against=other,
+            measure=measure,
+            subject=f"{subject}, {attack}",
+            doubt=ruin(cost),
+        )
 
 
 def ruin(cost: Estimate) -> str:
     """The doubt about any gain of a setting whose change in clean accuracy is `cost`."""
-    return f"the setting loses {-100 * cost.value:.0f} points of clean accuracy" if cost.value < -RUINOUS else ""
+    if cost.value < -RUINOUS:
+        return f"the setting loses {-100 * cost.value:.0f} points of clean accuracy"
+    return ""
 
 
 def query_claims(ref: str, ours: Results, theirs: pd.DataFrame, victim: str) -> Iterator[Claim]:
     """Which defence, and which victim, does better under queries, averaged over the attacks that both sides ran."""
-    if not (attacks := _shared_attacks(ours, theirs, victim)):
+    attacks = _shared_attacks(ours, theirs, victim)
+    if not attacks:
         return
     measured = ours.grid(["victim", "defence"], measure="ASR_Q", attack=attacks)["ASR_Q"].dropna()
     reported = theirs.query("attack in @attacks")["ASR_Q"].groupby(["victim", "defence"]).mean()
-    pairs = {
-        "{} query attacks win against dropout than against the paper's setting": ((victim, "dropout"), (victim, ON))
-    }
+
+    of_dropout = "{} query attacks succeed against dropout than against dynamic attention (ASR_Q)"
+    of_tuning = "undefended, {} query attacks succeed than after fine-tuning (ASR_Q)"
+    pairs = {of_dropout: ((victim, "dropout"), (victim, ON))}
     if victim not in ("fine", "larger"):
-        pairs["undefended, {} query attacks win than after fine-tuning"] = ((victim, "none"), ("fine", "none"))
+        pairs[of_tuning] = ((victim, "none"), ("fine", "none"))
+
     for words, (one, other) in pairs.items():
-        if one in measured.index and other in measured.index:
-            paper, found = (each[one] - each[other] for each in (reported, measured))
-            about = ours["data"].iloc[0], victim, "", one[1], other[1], "ASR_Q", victim
-            doubt = ruin(ours.change("ACC", ON, victim=victim)) if ON in other else ""
-            yield Claim(ref, _worded(words, paper), paper, found, 0.0, True, *about, doubt)
+        if one not in measured.index or other not in measured.index:
+            continue
+        paper, doubt = reported[one] - reported[other], ""
+        if ON in other:
+            doubt = ruin(ours.change("ACC", ON, victim=victim))
+        yield Claim(
+            ref,
+            says=_worded(words, paper),
+            paper=paper,
+            ours=measured[one] - measured[other],
+            data=ours["data"].iloc[0],
+            victim=victim,
+            defence=one[1],
+            against=other[1],
+            measure="ASR_Q",
+            subject=victim,
+            doubt=doubt,
+        )
 
 
 def _shared_attacks(ours: Results, theirs: pd.DataFrame, victim: str) -> list[str]:

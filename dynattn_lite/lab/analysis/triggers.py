@@ -27,7 +27,9 @@ def pooled(shares: Iterable[Estimate]) -> Estimate:
 
 def excess(triggered: Iterable[tuple[pd.DataFrame, int]], clean: pd.DataFrame) -> Estimate:
     """What triggers, given as records and a target each, add to the model's own errors."""
-    added = (success(each).per_text - success_without_trigger(clean, target).per_text for each, target in triggered)
+    added = []
+    for records, target in triggered:
+        added.append(success(records).per_text - success_without_trigger(clean, target).per_text)
     return metrics.mean(_by_text(added), "points")
 
 
@@ -38,8 +40,11 @@ def rank(records: Iterable[pd.DataFrame], layer: int) -> Estimate:
 
 def in_top_tenth(records: Iterable[pd.DataFrame], layer: int) -> Estimate:
     """From each trigger's `TriggerRanks`: how often it is among the tokens that the paper's setting always removes."""
-    places = (_ranks(each, layer) - _column(each, "tokens") // 10 for each in records)
-    return metrics.share(_by_text((each <= 0).where(each.notna()) for each in places))
+    inside = []
+    for each in records:
+        beyond_tenth = _ranks(each, layer) - _column(each, "tokens") // 10
+        inside.append((beyond_tenth <= 0).where(beyond_tenth.notna()))
+    return metrics.share(_by_text(inside))
 
 
 def likeliest_target(records: Mapping[int, pd.DataFrame]) -> int:

@@ -57,6 +57,20 @@ def test_rescued_texts_prove_nothing_if_the_setting_ruins_the_model():
     assert rescue(clean=0) == ("Fig. 3", "inconclusive")
 
 
+def test_a_range_is_not_the_best_merely_because_half_the_texts_choose_a_poor_rival():
+    settings = (PAPERS, DynamicAttention(0, (0.2, 0.4)), DynamicAttention(0, (0.4, 0.7)))
+
+    def best_range(rescued):
+        rows = [[0, *rescued(place)] for place in range(400)]
+        return next(claims("fine", grid_of([[1] * 4] * 400, rows, settings), PAPERS, "pwws"))
+
+    # Each range rescues half the texts, but each rival only those of the half that chooses it.
+    tie = best_range(lambda place: [place % 4 < 2, place % 2, 1 - place % 2])
+    assert tie.ours.low > 0
+    assert (tie.verdict, tie.reason) == ("inconclusive", "m from 20% to 40% may be better by more than 0.05")
+    assert best_range(lambda place: [1, place % 2, 0]).verdict == "reproduced"
+
+
 def test_a_map_that_the_paper_lacks_or_that_lacks_its_setting_claims_nothing():
     grid = grid_of([[1, 1, 1]] * 2, [[0, 1, 0]] * 2, TWO)
     assert not [*claims("depth", grid, PAPERS, "pwws"), *claims("fine", grid, DynamicAttention(0.3), "pwws")]

@@ -124,6 +124,15 @@ def test_a_claim_with_a_direction_alone(low, high, verdict, tmp_path):
     assert saved.paper.isna().all()
 
 
+@pytest.mark.parametrize(
+    ("low", "high", "verdict"),
+    [(1.01, 1.03, "reproduced"), (0.99, 1.06, "inconclusive"), (1.04, 1.07, "not reproduced")],
+)
+def test_a_claim_of_no_effect_is_judged_by_its_limit_and_names_it(low, high, verdict):
+    claim = Claim("", "it takes no longer", 1, Estimate(1.02, low, high, 40), limit=1.05)
+    assert (claim.verdict, claim.claim) == (verdict, "it takes no longer (tested as a value below 1.050)")
+
+
 @pytest.mark.parametrize("bounds", [(0.1, 0.2), (-0.1, 0.1), (-0.2, -0.1)])
 def test_no_measurement_settles_a_claim_that_lacks_the_papers_value(bounds):
     assert Claim("", "", np.nan, Estimate(0, *bounds, 9)).verdict == "inconclusive"

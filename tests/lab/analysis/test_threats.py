@@ -75,19 +75,19 @@ def test_no_claim_rests_on_a_query_attack_that_was_not_run(ours):
         return {each.claim for find in (threat_claims, query_claims) for each in find("", its, THEIRS, "prefix")}
 
     assert claimed() - claimed("dropout", "fusion") == {
-        "prefix, pwws: with dropout added, fewer wins hold",
-        "prefix: fewer query attacks win against dropout than against the paper's setting",
+        "prefix, pwws: with dropout added, fewer adversarial examples work on a fresh draw (ASR_D)",
+        "prefix: fewer query attacks succeed against dropout than against dynamic attention (ASR_Q)",
     }
     assert claimed("dropout", "fusion") - claimed("dropout", "fusion", "dynamic attention") == {
-        "prefix, pwws: fewer wins hold when sent again",
-        "prefix, pwws: fewer query attacks win",
+        "prefix, pwws: fewer adversarial examples from query attacks work on a fresh draw (ASR_D)",
+        "prefix, pwws: fewer query attacks succeed (ASR_Q)",
         "prefix, pwws: an attack needs more queries",
     }
 
 
 @pytest.fixture
 def judged(tidy):
-    """Table V's claims on e-mails, for a setting that stops 80% of ready-made texts and loses so many points."""
+    """Table V's claims on e-mails, for a setting that stops 80% of transfer attacks and loses so many points."""
 
     def judged(points_lost):
         cells = {
@@ -160,8 +160,8 @@ def test_a_setting_of_ones_own_is_not_forced_on_the_other_victims(setting):
 def test_a_comparison_is_worded_in_the_papers_direction(ours):
     prompt = ours.replace({"victim": {"prefix": "prompt"}})
     assert [next(query_claims("", prompt, THEIRS, victim)).claim for victim in ("fine", "prompt")] == [
-        "fine: fewer query attacks win against dropout than against the paper's setting",
-        "prompt: more query attacks win against dropout than against the paper's setting",
+        "fine: fewer query attacks succeed against dropout than against dynamic attention (ASR_Q)",
+        "prompt: more query attacks succeed against dropout than against dynamic attention (ASR_Q)",
     ]
 
 
