@@ -34,6 +34,7 @@ if TYPE_CHECKING:  # editors and type checkers read these, and `_HOMES` says the
     from .victims.backdoors import POR as POR
     from .victims.backdoors import BadNets as BadNets
     from .victims.classifiers import one_output as one_output
+    from .victims.harden import adversarial_copies as adversarial_copies
     from .victims.harden import harden as harden
     from .victims.hardening import Practice as Practice
     from .victims.hardening import Sampling as Sampling
@@ -64,6 +65,7 @@ _HOMES = {
     "TooFewTextsWarning": ".studies.calibration:TooFewTextsWarning",
     "Unpractised": ".attacks.unpractised:Unpractised",
     "Victim": ".victims:Victim",
+    "adversarial_copies": ".victims.harden:adversarial_copies",
     "apply_edits": ".attacks:apply_edits",
     "audit": ".auditing.run:audit",
     "calibrate": ".studies.calibration:calibrate",

@@ -14,7 +14,7 @@ import transformers
 from dynattn_lite.lab import Data, Lab, Profile, Victim, studies
 from dynattn_lite.lab.pages import Chapter, display
 from dynattn_lite.lab.pages.parameters import checked
-from dynattn_lite.lab.runner.ledger import MixedOriginsError
+from dynattn_lite.lab.runner.ledger import Ledger, MixedOriginsError
 from dynattn_lite.lab.studies import profiles
 from dynattn_lite.lab.support import notebook, paths
 from dynattn_lite.lab.victims import store
@@ -202,6 +202,8 @@ def test_a_chapter_on_a_file_measures_its_texts_and_judges_no_claim_of_the_paper
 
 
 def test_only_the_papers_setting_gets_verdicts(monkeypatch, tmp_path, shown):
+    monkeypatch.setattr(Ledger, "retrain", property(lambda _: False, lambda *_: None), raising=False)
+
     def verdicts(**parameters):
         variables = execute(code_of("three_threat_models"), tunings="fine,prefix", attacks="textfooler", **parameters)
         return {claim.claim: claim.verdict for claim in variables["claims"]}

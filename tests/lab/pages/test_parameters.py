@@ -1,10 +1,12 @@
 """Each parameter of each chapter, changed alone, must reach the call that it claims to change.
 
-A chapter's cells run in this process, on the published records, until a spy sees the new value.
+A chapter's cells run in this process, from its parameters on and with the published records, until a spy sees
+the new value.
 """
 
 import json
 from contextlib import suppress
+from itertools import dropwhile
 
 import matplotlib.pyplot as plt
 import nbformat
@@ -17,6 +19,7 @@ from dynattn_lite.lab import Audit, Lab, pages, studies, victims
 from dynattn_lite.lab.chain import execution as chain
 from dynattn_lite.lab.data import origins
 from dynattn_lite.lab.pages import display
+from dynattn_lite.lab.runner.ledger import Ledger
 from dynattn_lite.lab.studies import profiles
 from dynattn_lite.lab.support.keys import describe
 from dynattn_lite.lab.victims.store import weights
@@ -78,13 +81,14 @@ CASES = [
 
 
 class Arrived(BaseException):
-    """No Exception, which a chapter would forgive its rehearsal."""
+    """No Exception, which a chapter might catch."""
 
 
 def execute(path, parameters):
     names = {}
+    cells = nbformat.read(path, 4).cells
     try:
-        for cell in nbformat.read(path, 4).cells:
+        for cell in dropwhile(lambda cell: "parameters" not in cell.metadata.get("tags", ()), cells):
             if cell.cell_type == "code":
                 exec(cell.source, names)
                 names |= parameters if "parameters" in cell.metadata.get("tags", ()) else {}
@@ -100,6 +104,8 @@ def watch(monkeypatch, tmp_path):
     monkeypatch.setattr(origins, "download", lambda name, *_: pytest.fail(f"the chapter went on to download {name}"))
     monkeypatch.setattr(profiles, "is_classifier", lambda model: False)
     monkeypatch.setattr(plt, "show", lambda: None)
+    # A re-run would train each victim before its first step. Here the published records serve those steps.
+    monkeypatch.setattr(Ledger, "retrain", property(lambda _: False, lambda *_: None), raising=False)
     # The search for a tuned setting would see the model and the seed before the chapter's own experiments do.
     monkeypatch.setattr(studies, "choose_setting", lambda *_: studies.settings.Choice(DynamicAttention(0.4), None))
 
@@ -150,11 +156,11 @@ def test_a_parameter_reaches_the_lab(path, name, monkeypatch):
     value, read = RUNNING[name]
     found = []
 
-    def stop(chapter, *_):
+    def stop(chapter, *_, **__):
         found.append(read(chapter))
         raise Arrived
 
-    monkeypatch.setattr(pages.Chapter, "_prepare", stop)
+    monkeypatch.setattr(pages.Chapter, "_begin", stop)
     with suppress(Arrived):
         execute(path, {name: value})
     assert found == [value]
