@@ -16,6 +16,9 @@ from tempfile import TemporaryDirectory
 
 DRIVE = Path("/content/drive")
 _BUILT_FOR_THE_GPU = ("torch", "torchvision", "torchaudio")
+# Colab's `requests` loads an older chardet than the lab needs. It is plain Python, and nothing passes its objects on,
+# so `requests` can go on with the old modules while the lab imports the new ones.
+_REPLACED_WHILE_LOADED = "chardet"
 
 
 def set_up(source: str, keep_on_drive: bool = False, drive: Path = DRIVE) -> None:
@@ -27,8 +30,9 @@ def set_up(source: str, keep_on_drive: bool = False, drive: Path = DRIVE) -> Non
     os.environ.setdefault("USE_TF", "0")  # transformers 4 would load Colab's TensorFlow for nothing
     from dynattn_lite.lab.support import hardware
 
-    gpu = hardware.device().type != "cpu"
-    device = hardware.device_name() if gpu else "the CPU (for a GPU: Runtime > Change runtime type)"
+    device = hardware.device_name()
+    if hardware.device().type == "cpu":
+        device = "the CPU (for a GPU: Runtime > Change runtime type)"
     lasting = "" if keep_on_drive else ", which is lost with the runtime"
     print(f"Ready, on {device}. New results go under {Path.cwd() / 'runs'}{lasting}.")
 
@@ -49,16 +53,32 @@ def _install(source: str) -> None:
     with TemporaryDirectory() as folder:
         constraints = Path(folder, "constraints.txt")
         constraints.write_text("\n".join(_versions_to_keep()))
-        command = [sys.executable, "-m", "pip", "install", "--quiet", "-c", str(constraints), f"{source}[attack]"]
+        command = [sys.executable, "-m", "pip", "install", "-c", str(constraints), f"{source}[attack]"]
         # Colab shows nothing that a child process prints.
         pip = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
     if pip.returncode:
-        raise RuntimeError(f"pip could not install dynattn-lite beside this runtime's packages:\n{pip.stdout[-3000:]}")
+        raise RuntimeError(
+            "pip could not install dynattn-lite. If it names a constraint below, that package is already loaded: "
+            f"restart the session, and run this cell first.\n{_from_first_error(pip.stdout)}"
+        )
+    for module in list(sys.modules):
+        if module.partition(".")[0] == _REPLACED_WHILE_LOADED:
+            del sys.modules[module]
     importlib.invalidate_caches()
+
+
+def _from_first_error(output: str) -> str:
+    """pip explains a conflict after its first line of error, below hundreds of lines of progress."""
+    start = max(0, output.find("ERROR:"))
+    return output[start:][-5000:]
 
 
 def _versions_to_keep() -> list[str]:
     """Torch, and whatever is loaded already: replacing a loaded package is what forces a restart."""
     owners = metadata.packages_distributions()
-    names = {name for module in (*sys.modules, *_BUILT_FOR_THE_GPU) for name in owners.get(module, ())}
-    return sorted(f"{name}=={metadata.version(name)}" for name in names if name)
+    pins = set()
+    for module in (*sys.modules, *_BUILT_FOR_THE_GPU):
+        for name in owners.get(module, ()):
+            if name and name != _REPLACED_WHILE_LOADED:
+                pins.add(f"{name}=={metadata.version(name)}")
+    return sorted(pins)

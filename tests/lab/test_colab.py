@@ -31,6 +31,7 @@ def pip(monkeypatch):
     pip = SimpleNamespace(returncode=0, stdout="", target=None, constraints=None)
 
     def run(command, **_):
+        pip.command = command
         pip.target, pip.constraints = command[-1], Path(command[command.index("-c") + 1]).read_text().split()
         return pip
 
@@ -102,9 +103,20 @@ def test_torch_and_loaded_packages_are_kept(pip):
 
 
 def test_a_failed_installation_shows_why(pip):
-    pip.returncode, pip.stdout = 1, "ResolutionImpossible"
-    with pytest.raises(RuntimeError, match="ResolutionImpossible"):
+    pip.returncode, pip.stdout = 1, "Collecting a\nERROR: Cannot install b\nThe conflict is caused by: c"
+    with pytest.raises(RuntimeError, match=r"first\.\nERROR: Cannot install b\nThe conflict is caused by: c"):
         colab.set_up("/a/clone")
+    assert "--quiet" not in pip.command  # it drops pip's account of a conflict
+
+
+def test_a_chardet_that_requests_loaded_is_replaced(pip, monkeypatch):
+    for module in [name for name in sys.modules if name.startswith("chardet")]:
+        monkeypatch.delitem(sys.modules, module)
+    for module in ("chardet", "chardet.enums"):
+        monkeypatch.setitem(sys.modules, module, SimpleNamespace())
+    colab.set_up("/a/clone")
+    assert not [line for line in pip.constraints if line.startswith("chardet")]
+    assert not any(isinstance(sys.modules.get(name), SimpleNamespace) for name in ("chardet", "chardet.enums"))
 
 
 def test_a_loaded_transformers_5_asks_for_a_restart(pip, monkeypatch):
