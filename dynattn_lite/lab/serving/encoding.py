@@ -1,7 +1,6 @@
 """From texts to the batches that a model reads."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from itertools import chain
 from typing import Any
 
@@ -33,17 +32,6 @@ class Encoding:
         self.max_tokens = models.max_tokens(model, tokenizer)
         self._pad_id = models.pad_id_of(model)
         self._singles_have_types = model.config.model_type in _TYPED_SINGLES
-        self._rewrite: Callable[[str], str] = lambda text: text
-
-    @contextmanager
-    def rewriting(self, rewrite: Callable[[str], str]) -> Iterator[None]:
-        """Send every text through a function on its way to the tokenizer."""
-        earlier = self._rewrite
-        self._rewrite = lambda text: rewrite(earlier(text))
-        try:
-            yield
-        finally:
-            self._rewrite = earlier
 
     def encode(self, texts: Sequence[TextOrPair]) -> list[list[int]]:
         """Each text's token ids, truncated to the model's length. A repeated text is tokenized once."""
@@ -84,8 +72,8 @@ class Encoding:
         return models.padding_side_of(self.model)
 
     def _encode_singles(self, texts: list[str]) -> list[list[int]]:
-        task = self.task or ""
-        texts = [task + self._rewrite(text) for text in texts]
+        if self.task:
+            texts = [self.task + text for text in texts]
         if not isinstance(self.tokenizer, PreTrainedTokenizerFast):
             return list(self._tokenize(texts)["input_ids"])
         # The ordinary call sets up the backend's truncation. The backend then does the rest without offsets or masks.
@@ -94,8 +82,7 @@ class Encoding:
             rows.append(encoded.ids)
         return rows
 
-    def _encode_with_types(self, *parts: str) -> list[int]:
-        first, *second = map(self._rewrite, parts)
+    def _encode_with_types(self, first: str, *second: str) -> list[int]:
         encoded = self._tokenize((self.task or "") + first, *second)
         row = _TypedRow(encoded["input_ids"])
         row.types = encoded.get("token_type_ids", ())

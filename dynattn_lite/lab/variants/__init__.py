@@ -1,6 +1,6 @@
 """Defences that exist for experiments alone: controls, and ideas for a better one."""
 
-from ..serving.lab_defence import LabDefence
+from ..serving import LabDefence
 from .controls import LatentNoise, RandomTokens, Vote
 from .keyed import Keyed
 from .randomness import is_random

@@ -14,8 +14,7 @@ from torch import Tensor
 from ...defences import DynamicAttention, Ranker
 from ...engine.backbones import find_backbones
 from ...engine.draws import KeySource, mix, normal
-from ..serving import Service
-from ..serving.lab_defence import LabDefence
+from ..serving import LabDefence, Service
 from ..serving.service import Classify
 from ..support.validation import check_count
 from .randomness import is_random

@@ -8,8 +8,7 @@ import torch
 from torch import Tensor
 
 from ...engine.draws import row_seeds
-from ..serving import Service
-from ..serving.lab_defence import LabDefence
+from ..serving import LabDefence, Service
 from ..serving.service import Classify
 from ..support.keys import seed_from
 from .randomness import is_random, may_draw_elsewhere

@@ -11,8 +11,7 @@ from ...defences import Defence, KnownWords
 from ...defences.words import WordList
 from ...engine.draws import row_seeds
 from ...engine.tokens import SpecialTokens
-from ..serving import Service
-from ..serving.lab_defence import LabDefence
+from ..serving import LabDefence, Service
 from ..serving.service import Classify
 from ..support.own_classes import is_ours
 from ..support.validation import check_count

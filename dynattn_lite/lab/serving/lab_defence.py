@@ -1,3 +1,0 @@
-from .service import LabDefence
-
-__all__ = ["LabDefence"]
