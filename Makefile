@@ -11,7 +11,7 @@ INSTALL := $(if $(UV),$(BIN)/uv pip install --python $(BIN)/python,$(BIN)/pip in
 SMOKE_PARTS := $(addprefix smoke-,1-9 18-99 10-13 14-17)
 
 .PHONY: setup book live-chapters recorded-chapters site browser-tests test lint unit-tests newest-transformers
-.PHONY: style types smoke smoke-site empty-smoke $(SMOKE_PARTS)
+.PHONY: emulated-gpu style types smoke smoke-site empty-smoke $(SMOKE_PARTS)
 
 setup: .venv/.ready
 
@@ -48,7 +48,7 @@ browser-tests: setup
 
 # The site must wait for every chapter, so two checks are held back to run beside it.
 test: style
-	$(MAKE) unit-tests $(SMOKE_PARTS)
+	$(MAKE) unit-tests $(SMOKE_PARTS) emulated-gpu
 	$(MAKE) smoke-site newest-transformers types
 
 lint: style types
@@ -63,6 +63,10 @@ types: setup
 
 unit-tests: setup
 	$(BIN)/pytest --quiet
+
+# The emulator cannot be switched off again, so its tests have a process of their own.
+emulated-gpu: setup
+	$(BIN)/pytest --quiet --emulate-gpu -m gpu
 
 # TextAttack holds .venv to transformers 4, so the newest release is laid over it in a folder of its own.
 newest-transformers: setup

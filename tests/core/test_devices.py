@@ -5,8 +5,6 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from dynattn_lite import KnownWords, ProTransformer, defend
 
-cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
-
 
 class Operations(TorchDispatchMode):
     def __init__(self):
@@ -38,26 +36,27 @@ def test_no_loop_over_texts_and_no_value_read_back(kind, defences):
     assert sum(name in waits for name in two) == sum(name in waits for name in stock)
 
 
-@cuda
+@pytest.mark.gpu
 @pytest.mark.parametrize("defences", tiny.DEFENCES.values(), ids=tiny.DEFENCES)
 @pytest.mark.parametrize("kind", tiny.CONFIGS)
 def test_a_gpu_gives_the_cpus_result(kind, defences):
     results = []
     for device in ("cpu", "cuda"):
         net = tiny.model(kind).to(device)
+        net.config.reference_compile = False  # on CUDA, transformers 4 would compile parts of ModernBERT
         with defend(net, *defences, tokenizer=tiny.tokenizer(), seed=0):
             results.append(tiny.logits(net, tiny.batch(20, 9).to(device)).cpu())
     torch.testing.assert_close(*results, atol=2e-3, rtol=2e-3)
 
 
-@cuda
+@pytest.mark.gpu
 @pytest.mark.parametrize("defence", [KnownWords([f"w{i}" for i in range(60)]), ProTransformer()])
 @pytest.mark.parametrize("kind", ["bert", "gpt2"])
 def test_so_do_the_defences_that_draw_nothing(kind, defence):
     test_a_gpu_gives_the_cpus_result(kind, (defence,))
 
 
-@cuda
+@pytest.mark.gpu
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
 @pytest.mark.parametrize("kind", ["bert", "llama", "t5"])
 def test_a_gpu_keeps_its_dtype(kind, dtype):
@@ -68,7 +67,7 @@ def test_a_gpu_keeps_its_dtype(kind, dtype):
     assert output.isfinite().all()
 
 
-@cuda
+@pytest.mark.gpu
 def test_the_layers_never_wait_for_the_host():
     net, inputs = tiny.model().cuda(), tiny.batch(20, 9).to("cuda")
     with defend(net, *tiny.DEFENCES["fusion"], tokenizer=tiny.tokenizer()):

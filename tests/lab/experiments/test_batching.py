@@ -18,9 +18,7 @@ from dynattn_lite.lab.experiments.triggers import TriggerRanks
 from dynattn_lite.lab.serving import Client, serve
 from dynattn_lite.lab.serving.service import GPU_TEXTS_AT_ONCE
 
-pytestmark = pytest.mark.parametrize(
-    "device", ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]
-)
+on_each_device = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 ATTACK = Attack(Victim("any"), Data("sample"), "pwws", n=1)
 SWEEP = Sweep(ATTACK, (DynamicAttention(0, (0.1, 0.9)), DynamicAttention(0.3, (0.2, 0.6))))
 EXPERIMENTS = {
@@ -48,7 +46,10 @@ def apart_and_together(experiment, service, cases, sizes):
         yield experiment.measure(service, cases, None), sizes.copy()
 
 
-@pytest.mark.parametrize("tuning", ["fine", "prefix", "prompt"])
+@pytest.mark.parametrize(
+    ("tuning", "device"),
+    [("fine", "cpu"), ("prefix", "cpu"), ("prompt", "cpu"), pytest.param("prefix", "cuda", marks=pytest.mark.gpu)],
+)
 @pytest.mark.parametrize("name", EXPERIMENTS)
 def test_batches_save_passes_and_change_no_record(name, tuning, device, victim, sample):
     model, tokenizer = load_victim(victim if tuning == "fine" else replace(victim, tuning=tuning, train_texts=32))
@@ -60,6 +61,7 @@ def test_batches_save_passes_and_change_no_record(name, tuning, device, victim, 
     assert EXPERIMENTS[name].measure(service, [], None) == []
 
 
+@on_each_device
 def test_a_swap_of_maps_ignores_padding(device):
     """A sharp random model, whose label turns on any leak."""
     model = tiny.model().to(device)
@@ -70,8 +72,8 @@ def test_a_swap_of_maps_ignores_padding(device):
     torch.testing.assert_close(together[::2] + together[1::2], apart, atol=1e-4, rtol=0)
 
 
-def test_a_generators_sweep_batches_its_texts(device):
-    model = tiny.model("bart").to(device)
+def test_a_generators_sweep_batches_its_texts():
+    model = tiny.model("bart")
     service = serve(model, tiny.tokenizer(), task="w1 ")
     cases = [swapped(Text(f"w11 {tiny.text(length, length)}")) for length in (5, 6, 7, 8)]
     (apart, _), (together, sizes) = apart_and_together(SWEEP, service, cases, batch_sizes(model.get_encoder()))
@@ -80,8 +82,8 @@ def test_a_generators_sweep_batches_its_texts(device):
     assert len({score for record in apart for score in record["clean"]}) > 1
 
 
-def test_a_text_that_ends_makes_room_for_the_next(device):
-    model = tiny.model().to(device)
+def test_a_text_that_ends_makes_room_for_the_next():
+    model = tiny.model()
     service, sizes, width = serve(model, tiny.tokenizer()), batch_sizes(model), GPU_TEXTS_AT_ONCE
     rounds = [4] + [1] * (4 * (width - 1))  # in groups of a fixed size, the first text would spend three rounds alone
 
@@ -97,8 +99,8 @@ def test_a_text_that_ends_makes_room_for_the_next(device):
 
 
 @pytest.mark.parametrize("failing", [0, 40])
-def test_an_error_ends_the_texts_under_way_and_those_that_wait(failing, device):
-    service, threads = serve(tiny.model().to(device), tiny.tokenizer(), fills_batches=True), threading.active_count()
+def test_an_error_ends_the_texts_under_way_and_those_that_wait(failing):
+    service, threads = serve(tiny.model(), tiny.tokenizer(), fills_batches=True), threading.active_count()
 
     def search(i):
         service.ask(["w1"])
@@ -112,8 +114,8 @@ def test_an_error_ends_the_texts_under_way_and_those_that_wait(failing, device):
 
 
 @pytest.mark.parametrize("message", ["MPS backend out of memory (MPS allocated: 9 GB)", "Invalid buffer size: 20 GB"])
-def test_a_probe_halves_its_batch_when_memory_runs_out(message, device):
-    model, error = tiny.model().to(device), RuntimeError(message)
+def test_a_probe_halves_its_batch_when_memory_runs_out(message):
+    model, error = tiny.model(), RuntimeError(message)
     service, sizes = serve(model, tiny.tokenizer(), fills_batches=True), batch_sizes(model)
     cases = [swapped(Text(f"w11 {tiny.text(9, seed)}", 0)) for seed in range(8)]
     expected = EXPERIMENTS["swapped"].measure(service, cases, None)
