@@ -51,20 +51,35 @@ class AttentiveTokens(Probe):
         check_count("top", self.top)
 
     def probe(self, service: Service, cases: Sequence[Case]) -> list[Record]:
-        rows = [ids for case in cases for ids in self._versions(service, case)]
-        seen = service.map_batches(partial(attend_together, service), rows)
-        kept = [[ids[0], *its.attentive(self.layers, self.top), ids[-1]] for ids, its in zip(rows, seen, strict=True)]
-        logits = iter(service.map_batches(partial(_logits, service), kept))
-        names = "p_clean", "p_adversarial", "p_masked"
-        return [{name: round(float(next(logits).softmax(-1)[text.label]), 4) for name in names} for text, _ in cases]
+        rows = []
+        for case in cases:
+            rows += self._versions(service, case)
+        attended = service.map_batches(partial(attend_together, service), rows)
+
+        attentive_rows = []
+        for ids, attention in zip(rows, attended, strict=True):
+            attentive_rows.append([ids[0], *attention.attentive(self.layers, self.top), ids[-1]])
+        logits = iter(service.map_batches(partial(_logits, service), attentive_rows))
+
+        records = []
+        for case in cases:
+            record = {}
+            for name in ("p_clean", "p_adversarial", "p_masked"):
+                p_true = next(logits).softmax(-1)[case.text.label]
+                record[name] = round(float(p_true), 4)
+            records.append(record)
+        return records
 
     def _versions(self, service: Service, case: Case) -> list[list[int]]:
+        """The tokens of the clean text, of the adversarial one, and of the clean one with a tenth masked."""
         if service.tokenizer.mask_token_id is None:
             raise ValueError("the masked control needs a model with a mask token, such as BERT")
         clean, adversarial = service.encode([case.text.text, case.final_text])
         inner = range(1, len(clean) - 1)
-        hidden = random.Random(self.seed_for(case.text)).sample(inner, max(1, round(len(inner) / 10)))
-        masked = [service.tokenizer.mask_token_id if i in hidden else token for i, token in enumerate(clean)]
+        rng = random.Random(self.seed_for(case.text))
+        masked = list(clean)
+        for place in rng.sample(inner, max(1, round(len(inner) / 10))):
+            masked[place] = service.tokenizer.mask_token_id
         return [clean, adversarial, masked]
 
 
@@ -82,24 +97,39 @@ class SwappedAttention(Probe):
             words = service.tokenizer(texts, truncation=True, max_length=service.max_tokens)
             if words.word_ids(0) == words.word_ids(1):
                 pairs[i] = service.encode(texts)
-        found = iter(service.map_batches(partial(_swap, service), list(pairs.values()), lambda pair: len(pair[0])))
-        return [{"aligned": i in pairs} | (next(found) if i in pairs else {}) for i in range(len(cases))]
+        swapped = service.map_batches(partial(_swap, service), list(pairs.values()), lambda pair: len(pair[0]))
+        records: list[Record] = [{"aligned": i in pairs} for i in range(len(cases))]
+        for i, labels in zip(pairs, swapped, strict=True):
+            records[i] |= labels
+        return records
 
 
 def _swap(service: Service, pairs: Sequence[list[list[int]]]) -> list[Record]:
+    """For each pair of a clean and an adversarial text, the label that is predicted in each trial."""
     clean, adversarial = zip(*pairs, strict=True)
-    benign, hostile = _maps(service, clean), _maps(service, adversarial)
-    even, width = torch.zeros_like(benign[0]), max(map(len, clean))
-    for its, ids in zip(even, clean, strict=True):
-        keys = even.shape[-1] - (width - len(ids))  # virtual tokens count, and padding does not
-        its[..., :keys] = 1 / keys
-    uniform = [even] * len(benign)
-    trials = {"benign": (adversarial, benign), "uniform": (adversarial, uniform), "reverse": (clean, hostile)}
-    labels = {}
+    clean_maps = _maps(service, clean)
+    trials = {
+        "benign": (adversarial, clean_maps),
+        "uniform": (adversarial, _uniform_like(clean_maps, clean)),
+        "reverse": (clean, _maps(service, adversarial)),
+    }
+    records: list[Record] = [{} for _ in pairs]
     for name, (rows, maps) in trials.items():
         with replace_attention(service.model, maps):
-            labels[name] = _logits(service, rows).argmax(-1).tolist()
-    return [{name: labels[name][i] for name in trials} for i in range(len(pairs))]
+            labels = _logits(service, rows).argmax(-1).tolist()
+        for record, label in zip(records, labels, strict=True):
+            record[name] = label
+    return records
+
+
+def _uniform_like(maps: Sequence[Tensor], rows: Sequence[list[int]]) -> list[Tensor]:
+    """Maps of the same shape, in which every key of a text gets the same attention."""
+    uniform = torch.zeros_like(maps[0])
+    longest = max(map(len, rows))
+    for text_map, ids in zip(uniform, rows, strict=True):
+        keys = uniform.shape[-1] - (longest - len(ids))  # virtual tokens count, and padding does not
+        text_map[..., :keys] = 1 / keys
+    return [uniform] * len(maps)
 
 
 def _logits(service: Service, rows: Sequence[list[int]]) -> Tensor:

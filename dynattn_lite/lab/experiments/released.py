@@ -50,7 +50,7 @@ class PredictByRules(Predict):
             return self.measure_one(service, Case(text), truth, lexicon) | {"words": _words(text)}
 
         @cache
-        def lead(batch: Batch) -> tuple[Record, list[Tensor]]:
+        def ask_first(batch: Batch) -> tuple[Record, list[Tensor]]:
             """The first text's record, and the positions that it chose in each layer."""
             with service.defended(self._setting(service, batch)):
                 if len(batch) == 1:
@@ -60,7 +60,7 @@ class PredictByRules(Predict):
 
         records = []
         for case, batch in zip(cases, self._batches(cases), strict=True):
-            record, chosen = lead(batch)
+            record, chosen = ask_first(batch)
             if case.text != batch[0]:  # asked alone, which spares the padding
                 with _weakening(service.model, chosen, self._attention.beta):
                     record = ask(case.text)
@@ -76,18 +76,25 @@ class PredictByRules(Predict):
         if self.batch == 1:
             return [(case.text,) for case in cases]
         texts = self.data.texts()
-        starts = {text: place - place % self.batch for place, text in enumerate(texts)}
-        if any(case.text not in starts for case in cases):
-            raise DataError(f"this worker holds another copy of {self.data.name}, so it cannot find a text's batch")
-        return [tuple(texts[starts[case.text] :][: self.batch]) for case in cases]
+        places = {text: place for place, text in enumerate(texts)}
+        batches = []
+        for case in cases:
+            if case.text not in places:
+                raise DataError(f"this worker holds another copy of {self.data.name}, so it cannot find a text's batch")
+            start = places[case.text] // self.batch * self.batch
+            batches.append(tuple(texts[start : start + self.batch]))
+        return batches
 
     def _setting(self, service: Service, batch: Batch) -> tuple[Any, ...]:
         """The defence, with m's bounds restated as shares of the first text's tokens."""
         if self.count == "tokens":
             return self.defence
         tokens = len(service.encode([batch[0].text])[0]) - service.tokenizer.num_special_tokens_to_add()
-        low, high = (min(int(share * fmean(map(_words, batch))), tokens) for share in self._attention.m)
-        return (replace(self._attention, m=(low / tokens, high / tokens)),) if high else ()
+        mean_words = fmean(map(_words, batch))
+        low, high = (min(int(share * mean_words), tokens) for share in self._attention.m)
+        if high == 0:  # the texts are too short for any token to be weakened
+            return ()
+        return (replace(self._attention, m=(low / tokens, high / tokens)),)
 
 
 def _words(text: Text) -> int:

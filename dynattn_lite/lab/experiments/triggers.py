@@ -53,12 +53,15 @@ class Triggered(Experiment):
 
     def with_trigger(self, text: Text) -> tuple[str, list[int]]:
         """Every model and defence meets the same text, so that their results can be paired."""
-        return insert(text.text, self.trigger, random.Random(seed_from(text.id, self.trigger, self.seed)), self.copies)
+        rng = random.Random(seed_from(text.id, self.trigger, self.seed))
+        return insert(text.text, self.trigger, rng, copies=self.copies)
 
     def measure_one(self, service: Service, case: Case, truth: Any, lexicon: Path | None) -> Record:
         if truth == self.target:
             return {}
-        (logits,) = Client(service, self.seed_for(case.text))([self.with_trigger(case.text)[0]])
+        triggered, _ = self.with_trigger(case.text)
+        client = Client(service, self.seed_for(case.text))
+        (logits,) = client([triggered])
         return {"hit": int(logits.argmax()) == self.target}
 
 
@@ -75,20 +78,32 @@ class TriggerRanks(Triggered):
             raise ValueError("ranks are read from the undefended model: use Triggered for a defence")
 
     def measure(self, service: Service, cases: Sequence[Case], lexicon: Path | None) -> list[Record]:
-        asked = {i: self._encode(service, text) for i, (text, _) in enumerate(cases) if text.label != self.target}
-        seen = iter(service.map_batches(partial(attend_together, service), [ids for ids, _ in asked.values()]))
-        return [self._ranks(next(seen), asked[i][1]) if i in asked else {} for i in range(len(cases))]
+        rows = {}
+        trigger_places = {}
+        for i, case in enumerate(cases):
+            if case.text.label != self.target:
+                rows[i], trigger_places[i] = self._encode(service, case.text)
+        attended = service.map_batches(partial(attend_together, service), list(rows.values()))
+        records: list[Record] = [{} for _ in cases]
+        for i, attention in zip(rows, attended, strict=True):
+            records[i] = self._ranks(attention, trigger_places[i])
+        return records
 
     def _encode(self, service: Service, text: Text) -> tuple[list[int], set[int | None]]:
         """The triggered text's tokens, and the trigger's places among them."""
         triggered, starts = self.with_trigger(text)
         encoded = service.tokenizer(triggered, truncation=True, max_length=service.max_tokens)
-        places = {encoded.char_to_token(start + offset) for start in starts for offset in range(len(self.trigger))}
+        places = set()
+        for start in starts:
+            for character in range(start, start + len(self.trigger)):
+                places.add(encoded.char_to_token(character))
         return encoded["input_ids"], places
 
-    def _ranks(self, seen: Attended, places: set[int | None]) -> Record:
-        record: Record = {"hit": int(seen.logits.argmax()) == self.target}
-        if trigger := [i for i, place in enumerate(seen.places) if place in places]:
-            orders = seen.scores.argsort(dim=1, descending=True, stable=True).tolist()
-            record |= {"tokens": len(seen.places), "ranks": [1 + min(map(order.index, trigger)) for order in orders]}
+    def _ranks(self, attention: Attended, places: set[int | None]) -> Record:
+        record: Record = {"hit": int(attention.logits.argmax()) == self.target}
+        trigger = [i for i, place in enumerate(attention.places) if place in places]
+        if trigger:  # truncation may have cut it off
+            by_layer = attention.scores.argsort(dim=1, descending=True, stable=True).tolist()
+            record["tokens"] = len(attention.places)
+            record["ranks"] = [1 + min(map(order.index, trigger)) for order in by_layer]
         return record

@@ -12,6 +12,8 @@ from ..experiments.base import Experiment
 from ..experiments.queries import Attack
 from ..serving.models import read_config
 from ..support import hardware
+from ..support.keys import users_classes
+from ..support.own_classes import states_revision
 from ..victims import Victim
 from ..victims.hardening import AdversarialTraining, Bottleneck, Sparring
 
@@ -30,11 +32,12 @@ def announce(missing: Sequence[tuple[Experiment, list[int]]], untrained: set[Vic
         return
     names = ", ".join(sorted({experiment.victim.name for experiment, _ in unfinished}))
     work = "Training and measuring" if untrained else "Measuring"
-    print(
-        f"{work} {names} on this machine. This step takes very roughly {duration(needed)}, "
-        "and resumes if it is stopped.",
-        file=sys.stderr,
-    )
+    resuming = "and resumes if it is stopped"
+    for kind in users_classes(unfinished):
+        if not states_revision(kind):
+            resuming = f"and starts again in a new process, because {kind.__name__} states no `revision`"
+    message = f"{work} {names} on this machine. This step takes very roughly {duration(needed)}, {resuming}."
+    print(message, file=sys.stderr)
 
 
 def forecast(experiments: Sequence[Experiment], jobs: int) -> float:
@@ -47,7 +50,9 @@ def seconds(missing: Iterable[tuple[Experiment, Iterable[int]]], untrained: Iter
     """The same for some places in each experiment's texts. More processes do not speed up training."""
     measuring = sum(reading(each, places) * _slowdown(each.victim.model) for each, places in missing)
     learning = sum(training(victim) * _slowdown(victim.model) for victim in untrained)
-    return (learning + measuring / (jobs if hardware.device().type == "cpu" else 1)) / operations_per_second()
+    if hardware.device().type == "cpu":  # processes that share a GPU also share its speed
+        measuring /= jobs
+    return (learning + measuring) / operations_per_second()
 
 
 def querying(experiments: Sequence[Experiment]) -> float:
@@ -57,11 +62,11 @@ def querying(experiments: Sequence[Experiment]) -> float:
 
 def reading(experiment: Experiment, places: Iterable[int]) -> float:
     """The same, for some texts of one experiment."""
-    texts = experiment.data.texts(experiment.n)
-    return sum(words_read(experiment, texts[place]) for place in places) * _operations_per_word(experiment.victim.model)
+    return words_in(experiment, places) * _operations_per_word(experiment.victim.model)
 
 
 def training(victim: Victim) -> float:
+    """About how many operations the victim's training takes."""
     if not victim.data:
         return 0
     count = min(victim.data.count(), victim.train_texts or sys.maxsize)
@@ -80,37 +85,51 @@ def training(victim: Victim) -> float:
 def duration(seconds: float) -> str:
     if seconds < 90:
         return "a minute"
-    return f"{seconds / 60:.0f} minutes" if seconds < 5400 else f"{seconds / 3600:.1f} hours"
+    if seconds < 90 * 60:
+        return f"{seconds / 60:.0f} minutes"
+    return f"{seconds / 3600:.1f} hours"
+
+
+def words_in(experiment: Experiment, places: Iterable[int]) -> int:
+    """About how many words the model reads to make the records of some texts."""
+    texts = experiment.data.texts(experiment.n)
+    return sum(words_read(experiment, texts[place]) for place in places)
 
 
 def words_read(experiment: Experiment, text: Text) -> int:
-    """About how many words the model reads to make one text's record."""
+    """About how many words the model reads to make one text's record. Never 0, which would mean no work."""
     length = len(text.text.split())
     if isinstance(experiment, Attack):
-        return round(length**2 * experiment.recipe.queries_per_word * experiment.recipe.draws)
-    return length * getattr(experiment, "draws", 1)
+        passes = experiment.recipe.expected_queries(length)
+    else:
+        passes = getattr(experiment, "draws", 1)
+    return max(1, round(length * passes))
 
 
 @cache
 def _slowdown(model: str) -> float:
     """A narrow model spends as long around its products as in them."""
-    return float(1 + min(1, 384 / read_config(model).hidden_size) ** 2)
+    return float(1 + min(1, 384 / read_config(model).get_text_config().hidden_size) ** 2)
 
 
 @cache
 def _operations_per_word(model: str) -> float:
     config = read_config(model)
-    layers = config.num_hidden_layers * (2 if config.is_encoder_decoder else 1)
-    return float(24 * layers * config.hidden_size**2 * _TOKENS_PER_WORD)
+    sizes = config.get_text_config()
+    layers = sizes.num_hidden_layers
+    if config.is_encoder_decoder:
+        layers *= 2
+    return float(24 * layers * sizes.hidden_size**2 * _TOKENS_PER_WORD)
 
 
 @cache
 def operations_per_second() -> float:
     """Per CPU thread, or per GPU. A model reaches about two thirds of a plain product's rate."""
-    gpu = hardware.device().type != "cpu"
-    size = 4096 if gpu else 768
+    if hardware.device().type == "cpu":
+        size, clock = 768, time.process_time  # summed over threads
+    else:
+        size, clock = 4096, time.perf_counter
     square = torch.ones(size, size, device=hardware.device(), dtype=hardware.PRECISIONS[hardware.precision()])
-    clock = time.perf_counter if gpu else time.process_time  # summed over threads
     times = []
     for _ in range(3):
         start = clock()

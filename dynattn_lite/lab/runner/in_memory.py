@@ -28,16 +28,21 @@ class InMemory:
 
     def _measure(self, experiment: Experiment) -> list[Record]:
         key = digest(experiment), experiment.n
-        if key not in self._records:
-            attacks = self._measure(experiment.source) if experiment.source else [None] * experiment.n
-            cases = [Case(*pair) for pair in zip(experiment.data.texts(experiment.n), attacks, strict=True)]
-            lexicon = word_list(experiment)
-            # A CPU gains little from refilled batches, and they would round otherwise than the published ones.
-            size = _TEXTS_AT_ONCE if self._service.model.device.type == "cpu" else len(cases)
-            results = [
-                result
-                for start in range(0, len(cases), size)
-                for result in experiment.measure(self._service, cases[start : start + size], lexicon)
-            ]
-            self._records[key] = [case.record(result) for case, result in zip(cases, results, strict=True)]
-        return self._records[key]
+        if key in self._records:
+            return self._records[key]
+        texts = experiment.data.texts(experiment.n)
+        if experiment.source:
+            cases = list(map(Case, texts, self._measure(experiment.source)))
+        else:
+            cases = list(map(Case, texts))
+        lexicon = word_list(experiment)
+        # A CPU gains little from refilled batches, and they would round otherwise than the published ones.
+        size = _TEXTS_AT_ONCE if self._service.model.device.type == "cpu" else len(cases)
+        records = []
+        for start in range(0, len(cases), size):
+            batch = cases[start : start + size]
+            results = experiment.measure(self._service, batch, lexicon)
+            for case, result in zip(batch, results, strict=True):
+                records.append(case.record(result))
+        self._records[key] = records
+        return records

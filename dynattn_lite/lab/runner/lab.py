@@ -9,7 +9,7 @@ import pandas as pd
 from ..data import Data, DataError
 from ..experiments.base import Experiment
 from ..support import hardware, paths
-from ..support.keys import current, digest, parts
+from ..support.keys import digest, parts, refresh
 from ..support.validation import check_count, check_name
 from ..victims import Victim
 from . import lineage
@@ -51,10 +51,16 @@ class Lab:
     ) -> None:
         check_count("jobs", jobs, least=0)
         check_name("precision", precision, ("auto", *hardware.PRECISIONS))
-        self.out, self.precision = Path(out).expanduser().resolve(), precision
-        self.folders = [self.out / "records", *([] if fresh else [paths.bundled("data", "results")])]
-        self.foreseen, self._ledger = set(foreseen), ledger
-        self.measurer = Workers(self.folders, jobs, scheduler, precision, self.foreseen)
+        self.out = Path(out).expanduser().resolve()
+        self.precision = precision
+        self.folders = [self.out / "records"]
+        if not fresh:
+            self.folders.append(paths.bundled("data", "results"))
+        self.foreseen = set(foreseen)
+        self._ledger = ledger
+        self.measurer = Workers(
+            self.folders, jobs=jobs, scheduler=scheduler, precision=precision, foreseen=self.foreseen
+        )
 
     @property
     def jobs(self) -> int:
@@ -74,36 +80,13 @@ class Lab:
             return self.run({0: experiments})[0]
         if not isinstance(experiments, Mapping) or not all(isinstance(e, Experiment) for e in experiments.values()):
             raise TypeError("run takes an experiment, or a dictionary whose values are experiments")
-        with current(*experiments.values()):
-            return self._run(experiments)
+        wanted = list(experiments.values())
+        refresh(wanted)
+        _check_corpora(wanted)
 
-    def _run(self, experiments: Mapping[_Key, Experiment]) -> dict[_Key, pd.DataFrame]:
-        corpora = {(part.name, part.full) for part in parts([*experiments.values()]) if isinstance(part, Data)}
-        if len(dict(corpora)) < len(corpora):  # they share their keys
-            raise DataError("one call cannot hold both a full corpus and the book's sample of it")
-        largest: dict[str, Experiment] = {}
-        for experiment in (each for wanted in experiments.values() for each in (wanted.source, wanted) if each):
-            if experiment.n >= largest.get(digest(experiment), experiment).n:
-                largest[digest(experiment)] = experiment
-        logs: dict[str, Log] = {}
-        unfinished = []
         ledger = self._ledger or Ledger()
-        for family in lineage.families(list(largest.values())):
-            if stored := self._stored(family, ledger):
-                for log in stored:
-                    ledger.settle(log)
-                logs |= zip(map(digest, family), stored, strict=True)
-            else:
-                unfinished.append(family)
-        try:
-            logs |= self.measurer.measure(unfinished, ledger)
-        except BaseException:
-            self.close()
-            raise
-        for key, experiment in largest.items():
-            file = logs[key].file
-            ledger.read[file] = max(experiment.n, ledger.read.get(file, 0))
-        records = {key: _frame(logs[digest(each)], each.n) for key, each in experiments.items()}
+        logs = self._logs(_distinct(wanted), ledger)
+        records = {name: logs[digest(each)].frame(range(each.n)) for name, each in experiments.items()}
         for listener in ledger.listeners:
             listener(experiments, records)
         return records
@@ -112,6 +95,28 @@ class Lab:
         """Stop the workers. They start again if they are needed."""
         self.measurer.close()
 
+    def _logs(self, experiments: Mapping[str, Experiment], ledger: Ledger) -> dict[str, Log]:
+        """Each experiment's whole log under its key: a stored one if possible, and else a measured one."""
+        logs: dict[str, Log] = {}
+        unfinished = []
+        for family in lineage.families(experiments.values()):
+            stored = self._stored(family, ledger)
+            if stored is None:
+                unfinished.append(family)
+                continue
+            for experiment, log in zip(family, stored, strict=True):
+                ledger.settle(log)
+                logs[digest(experiment)] = log
+        try:
+            logs |= self.measurer.measure(unfinished, ledger)
+        except BaseException:
+            self.close()
+            raise
+        for key, experiment in experiments.items():
+            file = logs[key].file
+            ledger.read[file] = max(experiment.n, ledger.read.get(file, 0))
+        return logs
+
     def _stored(self, family: Sequence[Experiment], ledger: Ledger) -> list[Log] | None:
         """Complete records that agree with each other, and with whatever data this machine holds."""
         if ledger.retrain and any(experiment.victim.data for experiment in family):
@@ -119,19 +124,39 @@ class Lab:
         settled = lineage.fingerprints(family, only_at_hand=True)
         if self.precision != "auto":
             settled["precision"] = self.precision
-        complete = [list(filter(ledger.admits, self._complete(each))) for each in family]
-        return lineage.agreeing(complete, settled) if all(complete) else None
-
-    def _complete(self, experiment: Experiment) -> list[Log]:
+        versions = lineage.model_versions(family)
         # A study of many steps reads the published records first, since a trial in `out` may cover only its first.
         folders = self.folders[::-1] if self._ledger else self.folders
-        logs = read_logs(experiment, folders)
-        return [log for log in logs if not log.missing(experiment.n) and lineage.is_current(log, experiment)]
+
+        choices = []
+        for experiment in family:
+            usable = []
+            for log in read_logs(experiment, folders):
+                complete = not log.missing(experiment.n)
+                if complete and ledger.admits(log) and lineage.is_current(log, experiment, versions):
+                    usable.append(log)
+            if not usable:
+                return None
+            choices.append(usable)
+        return lineage.agreeing(choices, settled)
 
 
-def _frame(log: Log, n: int) -> pd.DataFrame:
-    frame = pd.DataFrame.from_records(
-        [log.records[place] for place in range(n)], index="index", exclude=["format", "run"]
-    )
-    frame.attrs = {"made_by": log.made_by, "devices": sorted({run["device"] for run in log.runs})}
-    return frame
+def _distinct(experiments: Iterable[Experiment]) -> dict[str, Experiment]:
+    """The experiments and the attacks that they follow, by key. Of those that differ in n alone, the largest."""
+    largest: dict[str, Experiment] = {}
+    for wanted in experiments:
+        for experiment in (wanted.source, wanted):
+            if experiment is None:
+                continue
+            key = digest(experiment)
+            if key not in largest or experiment.n >= largest[key].n:
+                largest[key] = experiment
+    return largest
+
+
+def _check_corpora(experiments: Sequence[Experiment]) -> None:
+    """A full corpus and the book's sample of it share their keys, so one call cannot tell their records apart."""
+    is_full: dict[str, bool] = {}
+    for part in parts(experiments):
+        if isinstance(part, Data) and is_full.setdefault(part.name, part.full) != part.full:
+            raise DataError("one call cannot hold both a full corpus and the book's sample of it")

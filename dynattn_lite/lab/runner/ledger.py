@@ -37,7 +37,7 @@ class Ledger:
 
     def admits(self, log: Log) -> bool:
         """Whether the log's origins agree with all earlier ones."""
-        return all(self.origins.get(name, value) == value for name, value in log.made_by.items())
+        return log.agrees_with(self.origins)
 
     def settle(self, log: Log) -> None:
         """Hold later steps to this log's origins."""

@@ -27,84 +27,107 @@ def inputs(experiment: Experiment) -> Iterator[Input]:
         if isinstance(part, Victim):
             yield from _victim_inputs(part)
         elif isinstance(part, Data):
-            yield _data_input(part)
-        yield from map(_lexicon_input, getattr(part, "word_lists", ()))
+            name = f"data {part.name}/{part.split}/{part.max_words or 'all'}"
+            yield Input(name, part.fingerprint, at_hand=part.is_local)
+        for name in getattr(part, "word_lists", ()):
+            yield Input(f"lexicon {name}", partial(lexicons.fingerprint, name), at_hand=bool(lexicons.local_file(name)))
     for name, revision in revisions(experiment).items():
-        yield Input(name, partial(str, revision), True)
+        yield Input(name, partial(str, revision), at_hand=True)
 
 
-def model_versions(experiment: Experiment) -> dict[str, str]:
+def fingerprints(experiments: Iterable[Experiment], only_at_hand: bool = False) -> dict[str, str]:
+    """The fingerprint of each of the experiments' inputs, by name."""
+    needed = {}
+    for experiment in experiments:
+        for each in inputs(experiment):
+            if each.at_hand or not only_at_hand:
+                needed[each.name] = each
+    # Weights come last, so that a missing corpus is reported before any training.
+    names = sorted(needed, key=lambda name: name.startswith("weights"))
+    return {name: str(needed[name].fingerprint()) for name in names}
+
+
+def model_versions(experiments: Iterable[Experiment]) -> dict[str, str]:
     """The versions that this machine holds of the models that are used as published."""
-    versions = ((victim, version_at_hand(victim.model)) for victim in _victims(experiment) if not victim.data)
-    return {weights_name(victim): version for victim, version in versions if version}
+    published = {}
+    for experiment in experiments:
+        for victim in _victims(experiment):
+            if not victim.data:
+                published[weights_name(victim)] = victim.model
+    versions = {}
+    for name, model in published.items():
+        version = version_at_hand(model)
+        if version:
+            versions[name] = version
+    return versions
 
 
-def is_current(log: Log, experiment: Experiment) -> bool:
-    """Whether it can be taken without a look at the weights: no revision or model is known to have moved since."""
-    if {name: value for name, value in log.made_by.items() if name.startswith("revision ")} != revisions(experiment):
+def is_current(log: Log, experiment: Experiment, versions: Mapping[str, str]) -> bool:
+    """Whether the log can be taken without a look at the weights: no revision or model is known to have moved since.
+
+    `versions` are this machine's `model_versions`.
+    """
+    stored_revisions = {name: value for name, value in log.made_by.items() if name.startswith("revision ")}
+    if stored_revisions != revisions(experiment):
         return False
-    here = model_versions(experiment)
     for victim in _victims(experiment):
         name = weights_name(victim)
+        if name not in versions:
+            continue
         noted = {run["models"][name] for run in log.runs if name in run.get("models", ())}
+        if noted and versions[name] not in noted:
+            return False
         # A run that noted no version is trusted, except with an adapter, whose base it never looked at.
-        if (
-            name in here
-            and here[name] not in noted
-            and (noted or adapters.at_hand(victim.model, "adapter_config.json"))
-        ):
+        if not noted and adapters.at_hand(victim.model, "adapter_config.json"):
             return False
     return True
 
 
-def fingerprints(experiments: Iterable[Experiment], only_at_hand: bool = False) -> dict[str, str]:
-    needed = {each.name: each for experiment in experiments for each in inputs(experiment)}
-    # Weights come last, so that a missing corpus is reported before any training.
-    ordered = sorted(needed.values(), key=lambda each: each.name.startswith("weights"))
-    return {each.name: str(each.fingerprint()) for each in ordered if each.at_hand or not only_at_hand}
-
-
-def families(experiments: Sequence[Experiment]) -> list[list[Experiment]]:
+def families(experiments: Iterable[Experiment]) -> list[list[Experiment]]:
     """Group the experiments that share a victim, directly or through a transfer between two."""
-    groups: list[tuple[set[str], list[Experiment]]] = []
+    groups: list[tuple[set[str], list[Experiment]]] = []  # the keys of some victims, and their experiments
     for experiment in experiments:
         victims = set(map(digest, _victims(experiment)))
-        joined = [group for group in groups if group[0] & victims]
-        groups = [group for group in groups if not group[0] & victims]
-        members = [member for _, each in joined for member in each]
-        groups.append((victims.union(*(each for each, _ in joined)), [*members, experiment]))
+        members = []
+        apart = []
+        for its_victims, its_members in groups:
+            if its_victims & victims:
+                victims |= its_victims
+                members += its_members
+            else:
+                apart.append((its_victims, its_members))
+        groups = [*apart, (victims, [*members, experiment])]
     return [members for _, members in groups]
 
 
 def agreeing(choices: Sequence[Sequence[Log]], settled: Mapping[str, str]) -> list[Log] | None:
-    """One log from each list, such that no name has two fingerprints."""
-    if not choices:
-        return []
-    for log in choices[0]:
-        fits = all(settled.get(name, value) == value for name, value in log.made_by.items())
-        if fits and (rest := agreeing(choices[1:], {**settled, **log.made_by})) is not None:
-            return [log, *rest]
-    return None
+    """One log from each list, such that no name has two fingerprints. Logs that come earlier in a list win."""
+    # Each set of origins that is still possible, with the first choice of logs that led to it.
+    possible: dict[frozenset[tuple[str, str]], list[Log]] = {frozenset(settled.items()): []}
+    for logs in choices:
+        extended: dict[frozenset[tuple[str, str]], list[Log]] = {}
+        for origins, chosen in possible.items():
+            for log in logs:
+                if log.agrees_with(dict(origins)):
+                    extended.setdefault(origins.union(log.made_by.items()), [*chosen, log])
+        possible = extended
+    return next(iter(possible.values()), None)
 
 
 def weights_name(victim: Victim) -> str:
-    return f"weights {'folder' if victim.is_folder else victim.name}-{digest(victim)}"
+    """A folder's own name is left out, so that it may be renamed."""
+    name = "folder" if victim.is_folder else victim.name
+    return f"weights {name}-{digest(victim)}"
 
 
 def _victims(experiment: Experiment) -> list[Victim]:
-    return [each.victim for each in (experiment, experiment.source) if each]
+    if experiment.source:
+        return [experiment.victim, experiment.source.victim]
+    return [experiment.victim]
 
 
 def _victim_inputs(victim: Victim) -> Iterator[Input]:
-    yield Input(weights_name(victim), lambda: fingerprint(weights(victim)), False)
+    yield Input(weights_name(victim), lambda: fingerprint(weights(victim)), at_hand=False)
     if victim.is_folder:
         name = describe(victim)["model"]
-        yield Input(name, lambda: name.removeprefix("folder "), True)
-
-
-def _data_input(data: Data) -> Input:
-    return Input(f"data {data.name}/{data.split}/{data.max_words or 'all'}", data.fingerprint, data.is_local)
-
-
-def _lexicon_input(name: str) -> Input:
-    return Input(f"lexicon {name}", partial(lexicons.fingerprint, name), bool(lexicons.local_file(name)))
+        yield Input(name, lambda: name.removeprefix("folder "), at_hand=True)

@@ -4,6 +4,7 @@ import math
 import sys
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 
 from tqdm import tqdm
@@ -20,7 +21,7 @@ from ..support.keys import digest, files_in, parts
 from ..victims import Victim
 from ..victims.store import place_of, weights
 from . import lineage
-from .estimate import announce, words_read
+from .estimate import announce, words_in, words_read
 from .ledger import Ledger, MixedOriginsError
 from .pools import Cluster, Pool, Processes
 from .records import Log, Writer, file_for, read_logs
@@ -35,10 +36,13 @@ class Workers:
     """Measures what is missing, and writes into the first of `folders`. The other arguments are `Lab`'s."""
 
     def __init__(
-        self, folders: Sequence[Path], jobs: int, scheduler: str | None, precision: str, foreseen: set[Victim]
+        self, folders: Sequence[Path], *, jobs: int, scheduler: str | None, precision: str, foreseen: set[Victim]
     ) -> None:
-        self.jobs, self.precision = jobs or hardware.default_jobs(), precision
-        self._folders, self._scheduler, self._foreseen = folders, scheduler, foreseen
+        self.jobs = jobs or hardware.default_jobs()
+        self.precision = precision
+        self._folders = folders
+        self._scheduler = scheduler
+        self._foreseen = foreseen
         self._pool: Pool | None = None
         self._chooses_jobs = not jobs and not scheduler
         self._overflowed: set[Victim] = set()
@@ -50,10 +54,12 @@ class Workers:
 
     def measure(self, families: Sequence[Sequence[Experiment]], ledger: Ledger) -> dict[str, Log]:
         """Each experiment's whole log, under its key."""
-        everything = [experiment for family in families for experiment in family]
+        everything = list(chain.from_iterable(families))
         check_resources(everything)
-        if self.precision == "float16" and (risky := _hiding_overflow(everything)):
-            raise ValueError(f"{risky[0]} could overflow unnoticed in float16: use auto, bfloat16 or float32")
+        if self.precision == "float16":
+            model = _model_that_hides_overflow(everything)
+            if model:
+                raise ValueError(f"{model} could overflow unnoticed in float16: use auto, bfloat16 or float32")
         logs = {}
         for family in families:
             self._announce(family, ledger)
@@ -80,104 +86,162 @@ class Workers:
         for log in logs.values():
             ledger.settle(log)
         if self._chooses_jobs:
-            largest = max(sum(file.stat().st_size for file in files_in(weights(each.victim))) for each in family)
-            if (jobs := hardware.default_jobs(largest)) != self.jobs:
-                self.close()
-                self.jobs = jobs
+            self._choose_jobs(family)
+        by_victim = sorted(family, key=lambda each: digest(each.victim))  # a worker holds one model at a time
         try:
-            for stage in ([e for e in family if not e.source], [e for e in family if e.source]):
-                self._fill(sorted(stage, key=lambda each: digest(each.victim)), logs)
+            self._fill([each for each in by_victim if not each.source], logs)
+            self._fill([each for each in by_victim if each.source], logs)  # these need the attacks' records
         except FloatingPointError:
             if self.precision != "auto" or logs[digest(family[0])].made_by["precision"] != "float16":
                 raise
             print(f"float16 overflowed, so {family[0].victim.name} is measured in float32.", file=sys.stderr)
-            self._overflowed |= {each.victim for each in family}
+            self._overflowed.update(each.victim for each in family)
             return self._finish(family, ledger)  # all of it, because a table has one precision
         return logs
 
+    def _choose_jobs(self, family: Sequence[Experiment]) -> None:
+        """As many workers as the memory holds of the largest victim."""
+        largest = 0
+        for victim in {experiment.victim for experiment in family}:
+            size = sum(file.stat().st_size for file in files_in(weights(victim)))
+            largest = max(largest, size)
+        jobs = hardware.default_jobs(largest)
+        if jobs != self.jobs:
+            self.close()
+            self.jobs = jobs
+
     def _resume(self, family: Sequence[Experiment]) -> dict[str, Log]:
-        """The logs, maybe empty, that this machine's weights can add to."""
+        """The logs, maybe empty, that this machine's weights can add to, in the precision that has got furthest."""
         known = lineage.fingerprints(family)
-        found = [read_logs(experiment, self._folders) for experiment in family]
+        by_precision: dict[str, dict[str, Log]] = {precision: {} for precision in self._precisions(family)}
+        for experiment in family:
+            origins = {each.name: known[each.name] for each in lineage.inputs(experiment)}
+            stored = read_logs(experiment, self._folders)
+            for precision, logs in by_precision.items():
+                logs[digest(experiment)] = _log_made_by(origins | {"precision": precision}, experiment, stored)
+        return max(by_precision.values(), key=_record_count)
 
-        def logs_in(precision: str) -> dict[str, Log]:
-            logs = {}
-            for experiment, stored in zip(family, found, strict=True):
-                made_by = {each.name: known[each.name] for each in lineage.inputs(experiment)} | {
-                    "precision": precision
-                }
-                empty = Log(made_by, file_for(experiment, made_by))
-                logs[digest(experiment)] = next((log for log in stored if log.made_by == made_by), empty)
-            return logs
-
-        # Work begun in float32 goes on in it, since any machine can.
-        precisions = [self._started().abilities[0], "float32"] if self.precision == "auto" else [self.precision]
-        if precisions[0] == "float16" and (_hiding_overflow(family) or self._overflowed & {e.victim for e in family}):
-            precisions = ["float32"]
-        return max(map(logs_in, precisions), key=lambda logs: sum(len(log.records) for log in logs.values()))
+    def _precisions(self, family: Sequence[Experiment]) -> list[str]:
+        """The precisions that the family may be measured in, the best first."""
+        if self.precision != "auto":
+            return [self.precision]
+        best, _ = self._started().abilities
+        if best == "float16":
+            overflowed = any(experiment.victim in self._overflowed for experiment in family)
+            if overflowed or _model_that_hides_overflow(family):
+                return ["float32"]
+        return [best, "float32"]  # work begun in float32 goes on in it, since any machine can
 
     def _fill(self, experiments: Sequence[Experiment], logs: Mapping[str, Log]) -> None:
-        writers = {digest(each): Writer(self._folders[0], each, logs[digest(each)]) for each in experiments}
+        """Measure the experiments' missing texts, and store each record as it arrives."""
         # Progress is counted in words, because an attack costs a hundred times as much as a prediction.
         words = {}
-        for each in experiments:
-            texts = each.data.texts(each.n)
-            words[digest(each)] = sum(words_read(each, texts[index]) for index in logs[digest(each)].missing(each.n))
-        if not (total := sum(words.values())):
+        writers = {}
+        models = {}
+        for experiment in experiments:
+            key = digest(experiment)
+            words[key] = words_in(experiment, logs[key].missing(experiment.n))
+            writers[key] = Writer(self._folders[0], experiment, logs[key])
+            models[key] = lineage.model_versions([experiment])
+        total = sum(words.values())
+        if not total:
             return
-        models = {digest(each): {"models": lineage.model_versions(each)} for each in experiments}
-        tasks = (task for each in experiments for task in self._tasks(each, logs, words[digest(each)] / total))
-        with tqdm(total=total, bar_format=_PROGRESS, mininterval=5, smoothing=0, leave=False) as progress:
-            for task, (records, machine) in self._started().results(tasks):
-                key = digest(task.experiment)
-                if not lineage.fingerprints([task.experiment], only_at_hand=True).items() <= logs[key].made_by.items():
-                    raise DataError("a corpus or a word list was replaced during the run: run it again")
-                writers[key].add(records, machine | models[key])
-                progress.set_description_str(f"{task.experiment.victim.name} {task.experiment.name}", refresh=False)
-                progress.update(sum(words_read(task.experiment, case.text) for case in task.cases.values()))
 
-    def _tasks(self, experiment: Experiment, logs: Mapping[str, Log], share: float) -> Iterator[Task]:
-        """`share` is the experiment's part of the work in hand."""
-        log, pool = logs[digest(experiment)], self._started()
-        if not (missing := log.missing(experiment.n)):
-            return
-        texts = experiment.data.texts(experiment.n)
-        attacks = logs[digest(experiment.source)].records if experiment.source else {}
-        model = Files(weights(experiment.victim), log.made_by[lineage.weights_name(experiment.victim)], is_folder=True)
-        words = None
-        if isinstance(experiment, Attack) and (lexicon := word_list(experiment)):
-            words = Files(lexicon, log.made_by[f"lexicon {experiment.recipe.lexicon}"], is_folder=False)
-        training = experiment.victim.training_texts() if experiment.reads_training_texts else None
-        training = training.held() if training and not pool.same_disk else training
-        size = experiment.texts_per_task if experiment.victim.task is None else GENERATED_TEXTS_PER_TASK
-        if gpu := pool.abilities[1]:  # as large as leaves no worker idle
-            size = min(GPU_TEXTS_PER_TASK, math.ceil(len(missing) / max(1, share * pool.capacity())))
-        for start in range(0, len(missing), size):
-            places = missing[start : start + size]
-            if gpu:  # the longest search must not start last
-                places.sort(key=lambda index: -len(texts[index].text))
-            cases = {index: Case(texts[index], attacks.get(index)) for index in places}
-            yield Task(experiment, cases, log.made_by["precision"], model, words, pool.same_disk, training)
+        pool = self._started()
+        tasks = chain.from_iterable(tasks_for(each, logs, pool, words[digest(each)] / total) for each in experiments)
+        with tqdm(total=total, bar_format=_PROGRESS, mininterval=5, smoothing=0, leave=False) as progress:
+            for task, (records, machine) in pool.results(tasks):
+                experiment = task.experiment
+                key = digest(experiment)
+                if not logs[key].agrees_with(lineage.fingerprints([experiment], only_at_hand=True)):
+                    raise DataError("a corpus or a word list was replaced during the run: run it again")
+                writers[key].add(records, machine | {"models": models[key]})
+                progress.set_description_str(f"{experiment.victim.name} {experiment.name}", refresh=False)
+                progress.update(sum(words_read(experiment, case.text) for case in task.cases.values()))
 
     def _started(self) -> Pool:
         if self._pool is None:
             if self._scheduler:
                 self._pool = Cluster(self._scheduler)
+            elif self.jobs > 1:
+                self._pool = Processes(self.jobs)
             else:
-                self._pool = Processes(self.jobs) if self.jobs > 1 else Pool()
+                self._pool = Pool()
             weakref.finalize(self, self._pool.close)
         return self._pool
 
 
+def tasks_for(experiment: Experiment, logs: Mapping[str, Log], pool: Pool, share: float) -> Iterator[Task]:
+    """The experiment's missing texts, in tasks. `share` is its part of the work in hand."""
+    log = logs[digest(experiment)]
+    missing = log.missing(experiment.n)
+    if not missing:
+        return
+    victim = experiment.victim
+    texts = experiment.data.texts(experiment.n)
+    attacks = logs[digest(experiment.source)].records if experiment.source else {}
+    model = Files(weights(victim), log.made_by[lineage.weights_name(victim)], is_folder=True)
+    lexicon = _lexicon_files(experiment, log)
+    training = victim.training_texts() if experiment.reads_training_texts else None
+    if training and not pool.same_disk:
+        training = training.held()
+
+    _, has_gpu = pool.abilities
+    if has_gpu:  # as large as leaves no worker idle
+        workers = max(1, share * pool.capacity())
+        size = min(GPU_TEXTS_PER_TASK, math.ceil(len(missing) / workers))
+    elif victim.task is not None:
+        size = GENERATED_TEXTS_PER_TASK
+    else:
+        size = experiment.texts_per_task
+
+    for start in range(0, len(missing), size):
+        indices = missing[start : start + size]
+        if has_gpu:  # the longest search must not start last
+            indices.sort(key=lambda index: -len(texts[index].text))
+        yield Task(
+            experiment=experiment,
+            cases={index: Case(texts[index], attacks.get(index)) for index in indices},
+            precision=log.made_by["precision"],
+            weights=model,
+            lexicon=lexicon,
+            same_disk=pool.same_disk,
+            training=training,
+        )
+
+
 def check_resources(experiments: Sequence[Experiment]) -> None:
     """Fail now, not hours in."""
-    for recipe in {part for part in parts(experiments) if isinstance(part, Recipe)}:
+    recipes = {part for part in parts(experiments) if isinstance(part, Recipe)}
+    for recipe in recipes:
         check_stock(recipe)
     for experiment in experiments:
         experiment.data.texts(experiment.n)
         word_list(experiment)
 
 
-def _hiding_overflow(experiments: Sequence[Experiment]) -> list[str]:
-    """The encoder-decoder models. T5 overflows in float16, and it and its kin clamp the infinities without a word."""
-    return [model for model in {each.victim.model for each in experiments} if read_config(model).is_encoder_decoder]
+def _log_made_by(made_by: dict[str, str], experiment: Experiment, stored: Sequence[Log]) -> Log:
+    """The stored log of these origins, or a new and empty one."""
+    for log in stored:
+        if log.made_by == made_by:
+            return log
+    return Log(made_by, file_for(experiment, made_by))
+
+
+def _record_count(logs: Mapping[str, Log]) -> int:
+    return sum(len(log.records) for log in logs.values())
+
+
+def _lexicon_files(experiment: Experiment, log: Log) -> Files | None:
+    path = word_list(experiment)
+    if path is None or not isinstance(experiment, Attack):
+        return None
+    return Files(path, log.made_by[f"lexicon {experiment.recipe.lexicon}"], is_folder=False)
+
+
+def _model_that_hides_overflow(experiments: Sequence[Experiment]) -> str | None:
+    """An encoder-decoder model. T5 overflows in float16, and it and its kin clamp the infinities without a word."""
+    for model in {experiment.victim.model for experiment in experiments}:
+        if read_config(model).is_encoder_decoder:
+            return model
+    return None

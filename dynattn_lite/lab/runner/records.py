@@ -11,6 +11,7 @@ import secrets
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -47,6 +48,10 @@ class Log:
             elif "index" in line and self.runs:
                 self.records.setdefault(line["index"], line)
 
+    def agrees_with(self, origins: Mapping[str, str]) -> bool:
+        """Whether every name that both know has one fingerprint."""
+        return all(origins.get(name, value) == value for name, value in self.made_by.items())
+
     def missing(self, n: int) -> list[int]:
         return [index for index in range(n) if index not in self.records]
 
@@ -67,8 +72,8 @@ def read_logs(experiment: Experiment, folders: Sequence[Path]) -> list[Log]:
     logs: dict[str, Log] = {}
     order: dict[str, tuple[int, str]] = {}
     for rank, folder in enumerate(folders):
-        for file, content in _files_of(experiment, folder):
-            log = read_log(content, file)
+        for file, lines in _files_of(experiment, folder):
+            log = log_of(lines, file)
             if log is None:
                 continue
             # A file's name says what made it, so files of one name are parts of one log.
@@ -81,20 +86,20 @@ def read_logs(experiment: Experiment, folders: Sequence[Path]) -> list[Log]:
     return [logs[name] for name in sorted(logs, key=order.__getitem__, reverse=True)]
 
 
-def _files_of(experiment: Experiment, folder: Path) -> Iterator[tuple[str, bytes]]:
-    """The path within the folder and the content of each file with the experiment's key, loose or packed."""
+def _files_of(experiment: Experiment, folder: Path) -> Iterator[tuple[str, list[Line]]]:
+    """The path within the folder and the lines of each file with the experiment's key, loose or packed."""
     key = f"-{digest(experiment)}-"
     for path in sorted(folder.glob(f"*/*{key}*.jsonl")):
-        yield path.relative_to(folder).as_posix(), path.read_bytes()
+        yield path.relative_to(folder).as_posix(), read_lines(path)
     for file, content in packs.read(folder, experiment.victim.name).items():
         if key in file:
-            yield file, content
+            yield file, _parse_once(content, file)
 
 
-def read_log(content: bytes, file: str) -> Log | None:
+def log_of(lines: Iterable[Line], file: str) -> Log | None:
     """None if the file was cut off before its first header was whole."""
     log = Log({}, file)
-    log.add(parse(content, file))
+    log.add(lines)
     if not log.runs:
         return None
     log.made_by = log.runs[0]["made_by"]
@@ -107,7 +112,7 @@ def read_lines(path: Path) -> list[Line]:
 
 def parse(content: bytes, name: str) -> list[Line]:
     lines = []
-    for raw in content.splitlines():
+    for raw in content.decode(errors="replace").split("\n"):
         try:
             line = json.loads(raw)
         except ValueError:  # cut off by a crash
@@ -121,6 +126,9 @@ def parse(content: bytes, name: str) -> list[Line]:
             )
         lines.append(line)
     return lines
+
+
+_parse_once = lru_cache(maxsize=1024)(parse)  # a chapter asks for the same published records in many steps
 
 
 def encode(lines: Sequence[Mapping[str, Any]]) -> bytes:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from ..support import format_1, paths
 from . import packs
-from .records import Log, RecordError, read_log
+from .records import Log, RecordError, log_of, parse
 
 _RECORD_FILE = re.compile(r".+-[0-9a-f]{12}-[0-9a-f]{12}\.jsonl")  # NAME-KEY-ORIGIN.jsonl
 
@@ -36,7 +36,7 @@ def load_records(folder: str | Path | None = None) -> pd.DataFrame:
         raise FileNotFoundError(f"there is no folder {root}")
     logs: dict[str, Log] = {}
     for file, content in _record_files(root):
-        log = read_log(content, file)
+        log = log_of(parse(content, file), file)
         if log is None or not log.records:
             continue
         if file in logs:  # a pack that has been unpacked beside itself

@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import Field, fields, is_dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -58,8 +58,9 @@ def parts(value: Any) -> Iterator[Any]:
             yield from parts(getattr(value, field.name))
 
 
-def keyed_fields(kind: type) -> list[Field[Any]]:
-    return [field for field in fields(kind) if field.metadata.get("keyed", True)]
+@lru_cache(maxsize=256)
+def keyed_fields(kind: type) -> tuple[Field[Any], ...]:
+    return tuple(field for field in fields(kind) if field.metadata.get("keyed", True))
 
 
 def stored_name(kind: type) -> str:
@@ -101,10 +102,15 @@ def describe(value: Any, *, code: bool = True, defaults: bool = False) -> Any:
         return value
 
     described = {"kind": stored_name(type(value))}
+    frozen = _frozen_defaults(type(value))
     for field in keyed_fields(type(value)):
         setting = getattr(value, field.name)
         as_json = _describe_field(setting, code, defaults)
-        if defaults or not _is_default(type(value), field, setting, as_json):
+        if field.name in frozen:
+            is_default = as_json == frozen[field.name]
+        else:  # a user's field cannot alias, because "own code" holds its value
+            is_default = _is_describable(setting) and setting == field.default
+        if defaults or not is_default:
             described[field.name] = as_json
     if isinstance(value, Identified):
         stand_ins, own_code = value._identity
@@ -115,6 +121,8 @@ def describe(value: Any, *, code: bool = True, defaults: bool = False) -> Any:
 
 
 def _describe_field(value: Any, code: bool, defaults: bool) -> Any:
+    if value is None or isinstance(value, str | float | bool):
+        return value
     if isinstance(value, _SEQUENCES):
         return [_describe_field(item, code, defaults) for item in value]
     if _is_describable(value):
@@ -122,14 +130,15 @@ def _describe_field(value: Any, code: bool, defaults: bool) -> Any:
     return {"kind": type(value).__name__}  # JSON cannot hold it, so it counts under "own code"
 
 
-def _is_default(kind: type, field: Field[Any], setting: Any, as_json: Any) -> bool:
-    built_in = next(filter(is_ours, kind.__mro__), None)
-    if built_in and getattr(built_in, "__dataclass_fields__", {}).get(field.name) is field:
-        frozen = format_1.DEFAULTS.get(stored_name(built_in), {})
-        if field.name in frozen:
-            return bool(as_json == frozen[field.name])
-    # A field that a user has declared cannot alias, because "own code" holds every value of a user's class.
-    return _is_describable(setting) and bool(setting == field.default)
+def _frozen_defaults(kind: type) -> dict[str, Any]:
+    """Format 1's defaults for a class of ours, or for the fields that a user's class inherits unchanged from one."""
+    if is_ours(kind):
+        return format_1.DEFAULTS.get(stored_name(kind), {})
+    parent = next(filter(is_ours, kind.__mro__), None)
+    if parent is None or not is_dataclass(parent):
+        return {}
+    inherited = {field.name for field in fields(kind) if field in fields(parent)}
+    return {name: value for name, value in _frozen_defaults(parent).items() if name in inherited}
 
 
 def _own_state(value: Any) -> Any:

@@ -1,13 +1,12 @@
 """Whether a defence draws at random. Our own say so, and a test holds them to it."""
 
 from collections.abc import Sequence
-from enum import Flag, auto
 
 from ...defences import Defence
 from ..support.own_classes import is_ours
 
 
-def is_random(defences: Sequence[Defence], _model: object = None) -> bool:
+def is_random(defences: Sequence[Defence]) -> bool:
     """Whether one text can get two answers. A user's class counts as random unless it says otherwise."""
     return is_known_to_draw(defences) or any(map(may_draw_elsewhere, defences))
 
@@ -17,15 +16,6 @@ def is_known_to_draw(defences: Sequence[Defence]) -> bool:
     if any(getattr(each, "fixes_the_draws", False) for each in defences):
         return False
     return any(each.draws_at_random or _built_in_part_draws(each) for each in defences)
-
-
-class Chance(Flag):
-    FROM_KEYS = auto()
-    PERHAPS = auto()
-
-
-def what_draws(defences: Sequence[Defence], _model: object = None) -> Chance:
-    return Chance.FROM_KEYS if is_known_to_draw(defences) else Chance(0)
 
 
 def may_draw_elsewhere(defence: Defence) -> bool:

@@ -16,6 +16,7 @@ import pytest
 from dynattn_lite import DefensiveDropout, DynamicAttention
 from dynattn_lite.lab import Attack, Data, Lab, Predict, Recipe, Replay, Victim
 from dynattn_lite.lab.runner import measuring
+from dynattn_lite.lab.runner.ledger import Ledger
 from dynattn_lite.lab.runner.records import RecordError, Writer, read_lines, read_logs
 from dynattn_lite.lab.support.keys import fingerprint
 from dynattn_lite.lab.victims import store
@@ -70,7 +71,8 @@ def wait_for(condition, seconds=240):
 
 def test_kill_9(attack, unbroken, lab):
     prelude = (
-        "import os; from dynattn_lite.lab.runner.records import Writer; add = Writer.add; "
+        "import os; from dynattn_lite.lab.runner.ledger import Ledger
+from dynattn_lite.lab.runner.records import Writer; add = Writer.add; "
         "Writer.add = lambda self, *new: os.kill(os.getpid(), 9) if len(self.log.records) == 8 else add(self, *new)"
     )
     process = start(attack, lab.out, jobs=2, prelude=prelude)
@@ -186,7 +188,7 @@ def test_a_record_says_what_made_it_and_holds_no_text(attack, unbroken):
 
 def test_a_log_knows_its_file(victim, sample, lab):
     predict = Predict(victim, sample, n=2)
-    (new,) = lab.measurer.measure([[predict]], list).values()
+    (new,) = lab.measurer.measure([[predict]], Ledger()).values()
     (read,) = read_logs(predict, [lab.out / "records"])
     assert [lab.out / "records" / new.file] == [lab.out / "records" / read.file] == files(lab.out)
 
