@@ -71,8 +71,7 @@ def wait_for(condition, seconds=240):
 
 def test_kill_9(attack, unbroken, lab):
     prelude = (
-        "import os; from dynattn_lite.lab.runner.ledger import Ledger
-from dynattn_lite.lab.runner.records import Writer; add = Writer.add; "
+        "import os; from dynattn_lite.lab.runner.records import Writer; add = Writer.add; "
         "Writer.add = lambda self, *new: os.kill(os.getpid(), 9) if len(self.log.records) == 8 else add(self, *new)"
     )
     process = start(attack, lab.out, jobs=2, prelude=prelude)

@@ -2,16 +2,20 @@
 
 import json
 import tarfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from dynattn_lite import DynamicAttention, KnownWords
-from dynattn_lite.lab import Predict, load_records, metrics
-from dynattn_lite.lab.runner import packs
-from dynattn_lite.lab.runner.records import RecordError
+from dynattn_lite.lab import Attack, Data, Lab, Predict, Replay, Victim, load_records, metrics
+from dynattn_lite.lab.runner import packs, pools
+from dynattn_lite.lab.runner.records import RecordError, read_lines
 from dynattn_lite.lab.support import paths
+from dynattn_lite.lab.support.keys import digest, fingerprint
+from dynattn_lite.lab.variants import HideRare
+from dynattn_lite.lab.victims import store
 
 STORED = Path(__file__).parents[1] / "stored"
 
@@ -46,6 +50,33 @@ def test_an_old_header_gets_the_defaults_of_its_time(tmp_path):
     assert replay.defence == "DynamicAttention(beta=0.0, m=[0.1, 0.2], keep=0.0, ranking='paper')"
     assert replay.settings["attack"]["recipe"]["confidence"] == 0.6
     assert replay.settings["victim"]["epochs"] == 1
+
+
+def test_a_folder_of_the_last_release_resumes(tmp_path, monkeypatch):
+    monkeypatch.chdir(unpacked("release_0_3_1.tar.xz", tmp_path))
+    victim, sample = Victim("model"), Data("sample", max_words=14)
+    trained = Victim("model", Data("sample"), epochs=1, train_texts=16)
+    plan = {
+        "clean": Predict(victim, sample, DynamicAttention(0.6), n=4, draws=2),
+        "transfer": Replay(Attack(victim, sample, "pwws", n=4), DynamicAttention(0), draws=2),
+        "known words": Predict(trained, sample, HideRare(1), n=4),
+    }
+    # The cached copy of a model notes the version of transformers, so its fingerprint is this machine's.
+    (file,) = Path("lab").glob(f"records/*/*-{digest(plan['clean'])}-*")
+    (then,) = (value for name, value in read_lines(file)[0]["made_by"].items() if name.startswith("weights"))
+    for each in Path("lab").glob("records/*/*.jsonl"):
+        each.write_text(each.read_text().replace(then, fingerprint(store.weights(victim))))
+    measured, perform = [], pools.perform
+    monkeypatch.setattr(pools, "perform", lambda task: measured.extend(task.cases) or perform(task))
+
+    lab = Lab("lab", precision="float32")
+    before = lab.run(plan)["clean"]
+    assert not measured
+    assert lab.run(replace(plan["clean"], n=6))[:4].equals(before)
+    assert measured == [4, 5]
+    again = Lab("fresh", precision="float32").run(plan["clean"])  # the same seeds give the same draws
+    assert np.allclose(again.p_true.tolist(), before.p_true.tolist(), atol=2e-3)
+    assert {"Proofread(odds=10.0)", "Halve()"} < set(load_records("lab").defence)
 
 
 def test_a_labs_folder_gives_what_the_lab_gave(victim, sample, lab):
