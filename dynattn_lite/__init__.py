@@ -14,6 +14,7 @@ __all__ = [
     "ProTransformer",
     "Recording",
     "UnsupportedModelError",
+    "active_defences",
     "defend",
     "is_defended",
     "load",
@@ -24,7 +25,7 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from .api import Handle, defend, is_defended, load, record_attention, replace_attention
+    from .api import Handle, active_defences, defend, is_defended, load, record_attention, replace_attention
     from .defences import Defence, DefensiveDropout, DynamicAttention, KnownWords, ProTransformer
     from .engine.layer import Recording
     from .engine.refusals import UnsupportedModelError

@@ -32,9 +32,12 @@ def score_unmasked(query: Tensor, key: Tensor, queries: Tensor) -> Tensor:
 
 def rank_bounds(n: Tensor, keep: float, m: tuple[float, float], cap: object) -> tuple[Tensor, Tensor, Tensor]:
     """For texts of n tokens: the first rank to weaken, and the least and the most that m can be."""
-    first, low, high = (floor_share(share, n) for share in (keep, *m))
+    first = floor_share(keep, n)
+    low = floor_share(m[0], n)
+    high = floor_share(m[1], n)
     if isinstance(cap, tuple):
-        low, high = low.minimum(first + cap[0]), high.minimum(first + cap[1])
+        low = low.minimum(first + cap[0])
+        high = high.minimum(first + cap[1])
     return first, low, high
 
 

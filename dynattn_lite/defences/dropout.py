@@ -7,11 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..engine.attention import ALL, part
 from ..engine.batch import Batch
 from ..engine.draws import mix, send
-from ..engine.hooks import Defence
-from ..engine.layer import Site, part
-from .coins import COINS, coin_table, coin_windows
+from ..engine.hooks import Defence, Site
+from .dropout_masks import TABLE_SIZE, mask_table, mask_windows
+
+_SITES_PER_LAYER = 3  # in most models. A wrong guess costs time, and changes no draw
 
 
 @dataclass(frozen=True)
@@ -36,51 +38,67 @@ class DefensiveDropout(Defence):
         object.__setattr__(self, "rate", float(self.rate))
 
     def prepare(self, batch: Batch) -> "_Windows":
-        return _Windows(batch, coin_table(self.rate, batch.present.device, torch.float32))
+        return _Windows(batch, mask_table(self.rate, batch.present.device, torch.float32))
 
     def at_dropout(self, x: Tensor, site: Site) -> Tensor:
-        windows, width = site.prepared, x.shape[-1]
+        windows = site.prepared
         starts = windows.starts(x, site).to(x.device)
         if torch.compiler.is_dynamo_compiling():  # which cannot look into a cache
-            return x * windows.coins.to(x)[starts[..., None] + torch.arange(width, device=x.device)]
-        return x * coin_windows(starts, self.rate, x)
+            offsets = torch.arange(x.shape[-1], device=x.device)
+            return x * windows.table.to(x)[starts[..., None] + offsets]
+        return x * mask_windows(starts, self.rate, x)
 
 
 class _Windows:
-    """Where each row's window starts, in one forward pass. The sites of all layers are hashed together."""
+    """Where each row's window on the table starts, in one forward pass.
 
-    def __init__(self, batch: Batch, coins: Tensor) -> None:
-        self.coins, self.depth = coins, batch.depth
+    A start is a hash of the text's seed, the token's position and the site's number. The sites of all layers are
+    hashed together, because each hash costs a GPU a dozen launches.
+    """
+
+    def __init__(self, batch: Batch, table: Tensor) -> None:
+        self.table = table
+        self.depth = batch.depth
         self.seeds = mix(batch.seeds, -2)  # apart from those that draw m
         # Positions are counted from each text's first token, so that padding moves no draw.
-        place = batch.as_given.cumsum(1)
-        self.keys = send(mix(self.seeds[:, None], np.arange(place.shape[1] + 1)), place.device).gather(1, place)
-        self.left_padding = (place == 0).sum(1)
-        self.of_tokens: dict[int, Tensor] = {}
-        self.of_maps: dict[int, Tensor] = {}
+        positions = batch.as_given.cumsum(1)
+        key_by_position = mix(self.seeds[:, None], np.arange(positions.shape[1] + 1))
+        self.token_keys = send(key_by_position, positions.device).gather(1, positions)
+        self.left_padding = (positions == 0).sum(1)
+        self.token_starts: dict[int, Tensor] = {}  # by the site's number
+        self.map_starts: dict[int, Tensor] = {}
         self.last_map: int | None = None
 
     def starts(self, x: Tensor, site: Site) -> Tensor:
-        """For a map, for one vector per token, or for one vector per text."""
-        number = site.number
+        """One start for each row of `x`, which is an attention map, a vector per token or a vector per text."""
         if x.dim() == 4:
-            return part(self.of_map(number, x.shape[1]), site.rows, slice(None), site.queries)
-        if x.shape[:-1] != self.keys.shape:
-            keys = mix(self.seeds, number)
-            return send((keys if x.dim() == 2 else mix(keys[:, None], np.arange(x.shape[1]))) % COINS, x.device)
-        if number not in self.of_tokens:
-            sites = torch.arange(number, number + 3 * self.depth + 1, device=self.keys.device)
-            self.of_tokens = dict(enumerate((mix(self.keys, sites[:, None, None]) % COINS).unbind(), number))
-        return self.of_tokens[number]
+            return part(self.of_map(site.number, heads=x.shape[1]), site.rows, ALL, site.queries)
+        if x.shape[:-1] == self.token_keys.shape:
+            return self.of_tokens(site.number)
+        keys = mix(self.seeds, site.number)
+        if x.dim() != 2:
+            keys = mix(keys[:, None], np.arange(x.shape[1]))
+        return send(keys % TABLE_SIZE, x.device)
+
+    def of_tokens(self, number: int) -> Tensor:
+        """``[texts, tokens]`` starts."""
+        if number not in self.token_starts:
+            numbers = torch.arange(number, number + _SITES_PER_LAYER * self.depth + 1, device=self.token_keys.device)
+            starts = mix(self.token_keys, numbers[:, None, None]) % TABLE_SIZE
+            self.token_starts = dict(enumerate(starts.unbind(), number))
+        return self.token_starts[number]
 
     def of_map(self, number: int, heads: int) -> Tensor:
-        if number not in self.of_maps or self.of_maps[number].shape[1] != heads:
-            gap = 3 if self.last_map is None else number - self.last_map  # most layers have three sites
-            numbers = range(number, number + gap * self.depth, gap)
-            places = torch.tensor([[head + (each + 1 << 32) for head in range(heads)] for each in numbers])
-            keys = mix(self.keys[:, None, :], places.to(self.keys.device, non_blocking=True)[:, None, :, None])
+        """``[texts, heads, queries]`` starts."""
+        if number not in self.map_starts or self.map_starts[number].shape[1] != heads:
+            gap = _SITES_PER_LAYER if self.last_map is None else number - self.last_map
+            numbers = range(number, number + gap * self.depth, gap)  # where the later layers' maps should come
+            # A place holds the site's number in its upper half, and the head in its lower half.
+            places = torch.tensor([[((site + 1) << 32) + head for head in range(heads)] for site in numbers])
+            places = places.to(self.token_keys.device, non_blocking=True)
+            keys = mix(self.token_keys[:, None, :], places[:, None, :, None])
             # Lowering a key by one slides its window by one, which steps over left padding.
-            starts = (keys - self.left_padding[:, None, None]) % COINS
-            self.of_maps = dict(zip(numbers, starts.unbind(), strict=True))
+            starts = (keys - self.left_padding[:, None, None]) % TABLE_SIZE
+            self.map_starts = dict(zip(numbers, starts.unbind(), strict=True))
         self.last_map = number
-        return self.of_maps[number]
+        return self.map_starts[number]

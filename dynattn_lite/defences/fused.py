@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from .. import rectify
-from .coins import dropout_factors
+from .dropout_masks import dropout_mask
 
 MAX_WIDTH = 128
 
@@ -37,10 +37,12 @@ def attend(
         return None
     if not _applies(query, key, value, mask, is_causal, present, candidates, ranks, dropout):
         return None
-    width, is_causal = query.shape[3], bool(is_causal)
+    width = query.shape[3]
+    is_causal = bool(is_causal)
     scale = width**-0.5 if scale is None else float(scale)
     # Triton compiles one variant for lengths that are multiples of 16, and another for the rest.
-    aligned, mask_dtype = key.shape[2] % 16 == 0, None if mask is None else mask.dtype
+    aligned = key.shape[2] % 16 == 0
+    mask_dtype = None if mask is None else mask.dtype
     kind = (query.device, query.dtype, width, aligned, mask_dtype, is_causal, dropout is not None)
     if kind not in _checked and query.is_cuda and torch.cuda.is_current_stream_capturing():
         return None  # the check reads values back, which a CUDA graph forbids
@@ -86,7 +88,9 @@ def _applies(
     query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, is_causal: bool,
     present: Tensor, candidates: Tensor, ranks: Tensor, dropout: tuple[Tensor, float] | None,
 ) -> bool:  # fmt: skip
-    inputs = (query, key, value) if mask is None else (query, key, value, mask)
+    inputs = [query, key, value]
+    if mask is not None:
+        inputs.append(mask)
     if not query.dtype == key.dtype == value.dtype or query.dtype not in (torch.float16, torch.bfloat16):
         return False
     # Autograd, tracing, torch.func and tensor subclasses cannot see inside a kernel.
@@ -110,8 +114,10 @@ def _applies(
 
 
 def _covers(mask: Tensor, shape: tuple[int, ...]) -> bool:
-    fits = mask.dim() <= 4 and all(own in (1, size) for own, size in zip(mask.shape[::-1], shape[::-1], strict=False))
-    return fits and (mask.dtype == torch.bool or mask.is_floating_point())
+    """Whether the mask is of a kind that the kernels read, and broadcasts to the map's shape."""
+    if mask.dim() > 4 or not (mask.dtype == torch.bool or mask.is_floating_point()):
+        return False
+    return all(own in (1, size) for own, size in zip(mask.shape[::-1], shape[::-1], strict=False))
 
 
 def _check(
@@ -122,26 +128,37 @@ def _check(
     from .fused_kernels import launch
 
     length = 80 if aligned else 75
-    random = torch.Generator(device).manual_seed(0)
-    inputs = torch.randn(3, 2, length, 2, width, generator=random, device=device, dtype=dtype).transpose(2, 3)
-    places, lengths = torch.arange(length, device=device), torch.tensor([length, 50], device=device)
+    rng = torch.Generator(device).manual_seed(0)
+    query, key, value = torch.randn(3, 2, length, 2, width, generator=rng, device=device, dtype=dtype).transpose(2, 3)
+    scale = width**-0.5
+
+    # Two texts, of which the second is padded.
+    lengths = torch.tensor([length, 50], device=device)
+    places = torch.arange(length, device=device)
     present = places < lengths[:, None]
-    candidates, ranks = present & (places > 0), rectify.ranks_to_weaken(lengths // 20, lengths // 4, length)
-    seen, mask = torch.ones(2, 1, length, length, dtype=torch.bool, device=device), None
+    candidates = present & (places > 0)
+    ranks = rectify.ranks_to_weaken(lengths // 20, lengths // 4, length)
+
+    seen = torch.ones(2, 1, length, length, dtype=torch.bool, device=device)
+    mask = None
     if mask_dtype is not None:
         seen = mask = seen & present[:, None, None]
         if mask_dtype.is_floating_point:
             mask = torch.zeros_like(seen, dtype=mask_dtype).masked_fill(~seen, torch.finfo(mask_dtype).min)
-    dropout = (torch.randint(2**62, (2, 2, length), generator=random, device=device), 0.25) if drops else None
-    query, key, value = inputs
-    scale = width**-0.5
+    if is_causal:
+        seen = seen.tril()
+    dropout = None
+    if drops:
+        dropout = torch.randint(2**62, (2, 2, length), generator=rng, device=device), 0.25
+
     output, scores, factors = launch(
         query, key, value, mask, is_causal, scale, present, candidates, ranks, 0.25, dropout
     )
 
     logits = query.double() @ key.double().mT * scale
-    maps = logits.masked_fill(~(seen.tril() if is_causal else seen), -torch.inf).softmax(-1)
-    dropped = maps if dropout is None else maps * dropout_factors(*dropout, maps.to(dtype))
+    maps = dropped = logits.masked_fill(~seen, -torch.inf).softmax(-1)
+    if dropout is not None:
+        dropped = maps * dropout_mask(*dropout, maps.to(dtype))
     # Each step starts from the kernels' own last result, so a near-tie that rounding turns is no disagreement.
     if not (
         torch.allclose(scores, rectify.score(maps, present), rtol=1e-3, atol=1e-4)

@@ -8,7 +8,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from .coins import COINS, coin_table
+from .dropout_masks import TABLE_SIZE, mask_table
 
 TILE = tl.constexpr(64)
 SPAN = tl.constexpr(256)  # queries that one program scores
@@ -37,11 +37,11 @@ def launch(
     choice = (scores, candidates.contiguous(), ranks.contiguous(), factors, keys, ranks.shape[1], float(beta))
     _choose[(texts, -(-keys // TILE.value))](*choice)
 
-    windows = coins = None
+    windows = table = None
     if dropout is not None:
-        windows, coins = dropout[0].contiguous(), coin_table(dropout[1], query.device, query.dtype)
+        windows, table = dropout[0].contiguous(), mask_table(dropout[1], query.device, query.dtype)
     output = query.new_empty((texts, queries, heads, width))  # the order that a model wants next
-    mixture = (value, value.stride(), factors, windows, coins, COINS, output)
+    mixture = (value, value.stride(), factors, windows, table, TABLE_SIZE, output)
     _mix[(texts * heads * tiles,)](*shared, *mixture, num_stages=stages)
     return output.transpose(1, 2), scores, factors
 
@@ -148,7 +148,7 @@ def _mix(
     query: tl.tensor, query_by: tl.tuple, key: tl.tensor, key_by: tl.tuple, mask: tl.tensor, mask_by: tl.tuple,
     softmax: tl.tensor, heads: tl.tensor, group: tl.tensor, queries: tl.tensor, keys: tl.tensor, scale: tl.tensor,
     CAUSAL: tl.constexpr, WIDTH: tl.constexpr, PADDED: tl.constexpr, value: tl.tensor, value_by: tl.tuple,
-    factors: tl.tensor, windows: tl.tensor, coins: tl.tensor, COINS: tl.constexpr, output: tl.tensor,
+    factors: tl.tensor, windows: tl.tensor, table: tl.tensor, TABLE_SIZE: tl.constexpr, output: tl.tensor,
 ) -> None:  # fmt: skip
     """Mix the values for a tile of one head's queries. The softmax is known, so nothing is rescaled on the way."""
     text, head, number = _place(tl.cdiv(queries, TILE), heads)
@@ -157,17 +157,17 @@ def _mix(
     softmax += (text * heads + head) * 2 * queries
     q = _vectors(query, query_by, text, head, row, queries, WIDTH, PADDED)
     top = tl.load(softmax + rows, rows < queries, 0.0)
-    if coins is not None:
+    if table is not None:
         window = tl.load(windows + (text * heads + head) * queries + rows, rows < queries, 0)
-        window = (window & (COINS - 1)).to(tl.int32)  # the remainder that torch gives, for negative keys too
+        window = (window & (TABLE_SIZE - 1)).to(tl.int32)  # the remainder that torch gives, for negative keys too
     mixed = tl.full([TILE, PADDED], 0, tl.float32)
     for column in range(0, tl.minimum(row + TILE, keys) if CAUSAL else keys, TILE):
         k = _vectors(key, key_by, text, head // group, column, keys, WIDTH, PADDED)
         logits = _logits(q, k, mask, mask_by, text, head, row, column, queries, keys, scale, CAUSAL)
         columns = column + tile[None, :]
         weights = tl.exp2(logits - top[:, None]) * tl.load(factors + text * keys + columns, columns < keys, 0.0)
-        if coins is not None:
-            weights *= tl.load(coins + (window[:, None] + columns), columns < keys, 0.0).to(tl.float32)
+        if table is not None:
+            weights *= tl.load(table + (window[:, None] + columns), columns < keys, 0.0).to(tl.float32)
         v = _vectors(value, value_by, text, head // group, column, keys, WIDTH, PADDED)
         mixed = tl.dot(weights.to(v.dtype), v, mixed)
     mixed *= tl.load(softmax + queries + rows, rows < queries, 0.0)[:, None]

@@ -22,7 +22,12 @@ _word_list = lru_cache(maxsize=4)(WordList)
 class KnownWords(Defence):
     """This did not work: a rule that hides words gives the attacker a lever, since a misspelling hides any word.
 
-    It hides every word that is not on a list. Punctuation stays, unless it is read as the unknown token.
+    It hides every word that is not on a list: the word's tokens are masked in every layer, and replaced by the unknown
+    token. A decoder's first token is only replaced. Punctuation stays, unless it is read as the unknown token. Any
+    other defence beside it sees the known words alone.
+
+    A word is a run of letters and digits, or one Chinese or Japanese character. Other scripts without spaces, such as
+    Thai, are not split, so most of such a text is hidden. Words are read on the CPU, so a GPU waits once a pass.
 
     Args:
         words: The known words. Case and accents are ignored, and ``don't`` counts as ``don`` and ``t``.
@@ -46,7 +51,8 @@ class KnownWords(Defence):
         """The words that the model's training texts hold at least `count` times."""
         if isinstance(count, bool) or not isinstance(count, Integral) or count < 1:
             raise ValueError(f"count must be a whole number of 1 or more, not {count!r}")
-        if not (common := [word for word, times in _count_words("texts", texts).items() if times >= count]):
+        common = [word for word, times in _count_words("texts", texts).items() if times >= count]
+        if not common:
             raise ValueError(f"no word appears {count} times in these texts")
         return cls(common)
 
@@ -68,11 +74,15 @@ class KnownWords(Defence):
         known = _word_list(batch.tokenizer, self.words)
         unknown = known.missing(ids, batch.text)
         batch.text = batch.text & ~unknown
-        # A decoder's first token would have nothing left to attend to.
-        hidden = unknown & (batch.present.cumsum(1) > 1) if batch.causal else unknown
-        mask = pad(batch.present.long(), (batch.prefix, 0), value=1) if mask is None else mask.to(ids.device)
+
+        hidden = unknown
+        if batch.causal:  # a decoder's first token would have nothing left to attend to
+            hidden = unknown & (batch.present.cumsum(1) > 1)
+        if mask is None:
+            mask = pad(batch.present.long(), (batch.prefix, 0), value=1)
+        hidden = pad(hidden, (mask.shape[1] - hidden.shape[1], 0))  # a tuned prefix makes the mask longer
         return {
-            "attention_mask": mask.masked_fill(pad(hidden, (mask.shape[1] - hidden.shape[1], 0)), 0),
+            "attention_mask": mask.to(ids.device).masked_fill(hidden, 0),
             "input_ids": ids.masked_fill(unknown, known.blank),  # a head may read a hidden token's own vector
         }
 

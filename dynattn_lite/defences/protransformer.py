@@ -14,6 +14,10 @@ from ..engine.hooks import Defence, Target, hooks_of
 class ProTransformer(Defence):
     """A rival with no randomness (Hou et al., NeurIPS 2024): each head takes a robust mean of its values.
 
+    Starting from a head's usual output z, each step weighs a value v by max(1 / (‖z − v‖ + ε) − 1/γ, ε), multiplies
+    the attention by those weights, and takes the normalised mean again. It combines with neither dynamic attention
+    nor dropout.
+
     Args:
         gamma: Values farther than about this from the mean are all but ignored.
         steps: How many times the mean is reweighted.
@@ -31,7 +35,8 @@ class ProTransformer(Defence):
 
     def __post_init__(self) -> None:
         for name in ("gamma", "epsilon"):
-            if not isinstance(value := getattr(self, name), Real) or not 0 < float(value) < math.inf:
+            value = getattr(self, name)
+            if not isinstance(value, Real) or not 0 < float(value) < math.inf:
                 raise ValueError(f"{name} must be a number above 0, not {value!r}")
             object.__setattr__(self, name, float(value))
         if not isinstance(self.steps, Integral) or self.steps < 1:
@@ -40,8 +45,10 @@ class ProTransformer(Defence):
             raise ValueError(f"gamma={self.gamma} with epsilon={self.epsilon} would weigh every value the same")
 
     def check(self, target: Target) -> None:
-        if any({"weigh_keys", "at_dropout"} & {*hooks_of(each)} for each in target.defences):
-            raise ValueError("ProTransformer renormalises attention, which would undo dynamic attention or dropout")
+        for defence in target.defences:
+            hooks = hooks_of(defence)
+            if "weigh_keys" in hooks or "at_dropout" in hooks:
+                raise ValueError("ProTransformer renormalises attention, which would undo dynamic attention or dropout")
 
     def mix_values(self, maps: Tensor, values: Tensor) -> Tensor:
         """Each step turns attention away from values far from the last mean."""

@@ -7,7 +7,6 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
-from itertools import accumulate
 from typing import Any
 
 import torch
@@ -28,26 +27,41 @@ def words_in(text: str) -> list[str]:
 
 
 class WordList:
+    """Known words, and the tokenizer that spells them."""
+
     def __init__(self, tokenizer: Any, words: Iterable[str]) -> None:
-        self.tokenizer, self.words = tokenizer, frozenset(words)
-        self.blank = next(each for each in (tokenizer.unk_token_id, tokenizer.eos_token_id, 0) if each is not None)
+        self.tokenizer = tokenizer
+        self.words = frozenset(words)
         self.opening = tuple(tokenizer.convert_ids_to_tokens(probe(tokenizer, framed=False)))
+        self.blank = tokenizer.unk_token_id  # the id that stands in for a hidden token
+        if self.blank is None:
+            self.blank = tokenizer.eos_token_id or 0
 
     def missing(self, ids: Tensor, text: Tensor) -> Tensor:
         """True for each token, of those that `text` marks, that holds part of a word not on the list."""
         rows = [tuple(row) for row in ids.masked_fill(~text, -1).tolist()]
-        found = {row: self._missing(row) for row in set(rows)}
-        return torch.tensor([found[row] for row in rows], device=ids.device)
+        flags_by_row = {row: self._missing(row) for row in set(rows)}
+        return torch.tensor([flags_by_row[row] for row in rows], device=ids.device)
 
     def _missing(self, row: tuple[int, ...]) -> list[bool]:
         sizes, pieces = zip(*self._pieces(row), strict=True)
-        unknown = _WORD.sub(lambda word: word[0] if word[0] in self.words else "\0" * len(word[0]), "".join(pieces))
-        ends = accumulate(map(len, pieces))
-        hidden = ("\0" in unknown[end - len(piece) : end] for piece, end in zip(pieces, ends, strict=True))
-        flags = [flag for flag, size in zip(hidden, sizes, strict=True) for _ in range(size)]
+        blanked = _WORD.sub(self._blank_if_unknown, "".join(pieces))
+        flags: list[bool] = []
+        start = 0
+        for n_tokens, piece in zip(sizes, pieces, strict=True):
+            end = start + len(piece)
+            flags.extend(["\0" in blanked[start:end]] * n_tokens)
+            start = end
         for place in range(1, len(row)):  # a token that is only an accent goes with its letter
-            flags[place] |= flags[place - 1] and not _piece(self.tokenizer, self.opening, row[place : place + 1])
+            if flags[place - 1] and not _piece(self.tokenizer, self.opening, row[place : place + 1]):
+                flags[place] = True
         return flags
+
+    def _blank_if_unknown(self, match: re.Match[str]) -> str:
+        word = match[0]
+        if word in self.words:
+            return word
+        return "\0" * len(word)
 
     def _pieces(self, row: tuple[int, ...]) -> Iterator[tuple[int, str]]:
         """Each token's text. Byte-level tokens that spell a character only together come as one, with their number."""

@@ -40,7 +40,7 @@ class Batch:
 
     def __post_init__(self) -> None:
         self.as_given = self.present  # before `edit_inputs` hides any token
-        self.zero = self.present.new_zeros((), dtype=torch.float32)
+        self.zero = self.present.new_zeros((), dtype=torch.float32)  # made once, for every layer
         self._seeds: np.ndarray | None = None
 
     @property
@@ -58,5 +58,7 @@ class Batch:
     @property
     def cache(self) -> Cache | None:
         """A decoder's cache, if it holds earlier tokens. Its argument's name varies with transformers' version."""
-        caches = (each for each in self.inputs.values() if isinstance(each, Cache))
-        return next((each for each in caches if each.get_seq_length() > self.prefix), None)
+        for value in self.inputs.values():
+            if isinstance(value, Cache) and value.get_seq_length() > self.prefix:
+                return value
+        return None

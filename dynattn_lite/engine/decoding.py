@@ -13,18 +13,24 @@ _NOTE = "dynattn_prompt"  # on a cache: which defence weighed its prompt, and th
 
 
 def keep_factors(cache: Cache | None, factors: dict[int, Tensor], depth: int, mark: str) -> None:
-    """A cache that does not hold plain values gets no note, so the next step is refused."""
+    """Multiply each layer's factors into its cached values, and note on the cache that this defence did so.
+
+    A cache that does not hold plain values gets no note, so the next step is refused.
+    """
     if not isinstance(cache, DynamicCache) or len(cache.layers) != depth:
         return
-    if any(getattr(layer, "values", None) is None or layer.values.shape != layer.keys.shape for layer in cache.layers):
-        return
-    for index, each in factors.items():
-        values = cache.layers[index].values  # a sliding window holds only the last of them
-        cache.layers[index].values = values * each[:, None, -values.shape[2] :, None].to(values)
+    for layer in cache.layers:
+        if getattr(layer, "values", None) is None or layer.values.shape != layer.keys.shape:
+            return
+    for index, key_factors in factors.items():
+        values = cache.layers[index].values
+        cached = values.shape[2]  # a sliding window holds only the last keys
+        cache.layers[index].values = values * key_factors[:, None, -cached:, None].to(values)
     setattr(cache, _NOTE, (mark, cache.get_seq_length()))
 
 
 def check_step(cache: Cache, new_tokens: int, mark: str) -> None:
+    """Raise unless this step adds one token to a prompt that this defence has weighed."""
     owner, prompt_length = getattr(cache, _NOTE, (None, 0))
     if owner != mark or cache.get_seq_length() < prompt_length:
         raise UnsupportedModelError(

@@ -25,14 +25,15 @@ class KeySource:
 
     def __init__(self, seed: int | None) -> None:
         # Unseeded keys come from the system each time, so copies and forks cannot repeat them.
-        self._stream = None if seed is None else random.Random(str(seed))
+        self._rng = None if seed is None else random.Random(str(seed))
 
     def seeds(self, rows: int) -> np.ndarray:
         """Hashed on the host: a dozen operations on so few numbers would each cost a GPU a launch."""
-        if given := _row_seeds.get():
+        given = _row_seeds.get()
+        if given is not None:
             seeds, passes = given
             return mix(np.array(seeds, dtype=np.int64), next(passes))
-        base = secrets.randbits(63) if self._stream is None else self._stream.getrandbits(63)
+        base = secrets.randbits(63) if self._rng is None else self._rng.getrandbits(63)
         return mix(np.full(rows, base, dtype=np.int64), np.arange(rows))
 
     def keys(self, rows: int, device: torch.device) -> Tensor:
@@ -56,6 +57,7 @@ def row_seeds(seeds: Sequence[int]) -> Iterator[None]:
 def mix(keys: _Keys, place: _Keys | int) -> _Keys:
     """Hash keys with a place into new non-negative keys. The constants are SplitMix64's, as int64."""
     step = torch.as_tensor(place + 1) if isinstance(keys, Tensor) else np.asarray(place + 1, dtype=np.int64)
+    # Shifting a signed number copies its sign bit, which each mask clears.
     x = keys + step * -0x61C8864680B583EB
     x = (x ^ (x >> 30) & (2**34 - 1)) * -0x40A7B892E31B1A47
     x = (x ^ (x >> 27) & (2**37 - 1)) * -0x6B2FB644ECCEEE15
@@ -70,5 +72,7 @@ def uniform(keys: Tensor, low: Tensor, high: Tensor) -> Tensor:
 def normal(keys: Tensor, width: int) -> Tensor:
     """A row of standard normal numbers per key."""
     bits = mix(keys[:, None], torch.arange(width, device=keys.device)) % 2**23
-    draws: Tensor = torch.special.ndtri((bits.to("cpu" if bits.is_mps else bits.device) + 0.5) / 2**23)  # MPS lacks it
+    if bits.is_mps:  # which lacks the inverse of the normal distribution
+        bits = bits.cpu()
+    draws: Tensor = torch.special.ndtri((bits + 0.5) / 2**23)
     return draws.to(keys.device)

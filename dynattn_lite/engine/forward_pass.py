@@ -1,22 +1,23 @@
 """One call of a backbone. A ``TorchFunctionMode`` catches each attention module's one softmax or fused attention."""
 
 from collections.abc import Callable
-from contextlib import nullcontext
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 from transformers import Cache
 
-from . import decoding, switching
+from . import decoding
+from .attention import Attention
 from .batch import Batch
-from .hooks import Defence
-from .layer import Layer, Site
+from .edits import LayerEdits
+from .hooks import Defence, Site
+from .layer import Layer
 from .plan import Plan
 from .refusals import BACKENDS, UnsupportedModelError
-from .sdpa import Attention
+from .sdpa import run_attention
 from .tokens import Positions, SpecialTokens, virtual_tokens
 
 _SOFTMAXES = (F.softmax, torch.softmax, Tensor.softmax)
@@ -24,64 +25,112 @@ _PRODUCTS = (torch.matmul, Tensor.matmul, Tensor.__matmul__, torch.bmm, Tensor.b
 
 
 class Pass(TorchFunctionMode):
+    """The state of one forward pass. While it is entered, torch hands it every call of a torch function."""
+
     def __init__(self, plans: list[Plan], inputs: dict[str, Any]) -> None:
         super().__init__()
-        self.plans, lead = plans, plans[0]  # the defence, if there is one
-        self.backbone = backbone = lead.backbone
-        self.layers_run = self.maps_caught = 0
-        self.layer: Layer | None = None
-        self.awaits_values = False  # a model that builds its own map multiplies it by the values next
-        self.masks: dict[Any, Any] = {}
-        prompt, prefix = virtual_tokens(_tuned_model(lead, inputs))
-        at = self._positions(inputs, prompt)
-        if not at.present.numel():
-            raise ValueError("the input holds no token at all; give an empty text at least one padding token")
-        batch = Batch(inputs, lead.tokenizer, at.present, at.text, prefix, backbone.depth, backbone.causal, lead.source)
-        self.batch, self.hooks = batch, lead.hooks
-        if "weigh_keys" in self.hooks and (cache := batch.cache) is not None:
-            decoding.check_step(cache, at.present.shape[1], lead.mark)
-            self.hooks = {name: each for name, each in lead.hooks.items() if name != "weigh_keys"}
-        self.cache: Cache | None = None  # the one that this pass fills, if its factors are to be kept
-        self.kept: dict[int, Tensor] = {}
-        if editor := self.hooks.get("edit_inputs"):
-            batch.inputs = inputs | editor.edit_inputs(batch)
-            at = self._positions(batch.inputs, prompt)
-            batch.present, batch.text = at.present, at.text & batch.text
-        defences = {id(each): each for each in self.hooks.values()}
-        prepared = {name: each.prepare(batch) for name, each in defences.items()}
-        self.prepared = prepared.get(id(self.hooks.get("weigh_keys")))
-        dropper = self.hooks.get("at_dropout")
-        self.site = None if dropper is None else Site(dropper, prepared[id(dropper)])
+        self.plans = plans
+        self.lead = plans[0]  # the defence's plan, if there is one
+        self.backbone = self.lead.backbone
+        self.hooks = dict(self.lead.hooks)
 
-    def _positions(self, inputs: dict[str, Any], prompt: int) -> Positions:
-        specials = next((plan.specials for plan in self.plans if plan.specials.ids), self.plans[0].specials)
-        mask = inputs.get("attention_mask")
-        if (input_ids := inputs.get("input_ids")) is not None:
-            return specials.in_ids(input_ids, mask)
-        if self.backbone.is_decoder:  # the tokenizer does not frame a decoder's input
-            specials = SpecialTokens(specials.ids)
-        return specials.in_embeddings(
-            inputs["inputs_embeds"], mask, self.backbone.module.get_input_embeddings(), prompt
+        self.layers_run = 0
+        self.edits: LayerEdits | None = None  # of the attention module that is running
+        self.maps_caught = 0  # in that module
+        self.awaits_values = False  # a model that builds its own map multiplies it by the values next
+        self.bias_cache: dict[Any, Any] = {}
+        self.cache: Cache | None = None  # the one that this pass fills, if its factors are to be kept
+        self.kept_factors: dict[int, Tensor] = {}
+
+        self.prompt_length, prefix_length = self._virtual_tokens()
+        self.batch = self._read_batch(inputs, prefix_length)
+        self._skip_weighing_in_cached_steps()
+        self._edit_inputs()
+        self.prepared_weights, self.site = self._prepare()
+
+    def _virtual_tokens(self) -> tuple[int, int]:
+        for plan in self.plans:
+            if plan.peft_model is not None:
+                return virtual_tokens(plan.peft_model)
+        return 0, 0
+
+    def _read_batch(self, inputs: dict[str, Any], prefix_length: int) -> Batch:
+        positions = self._positions(inputs)
+        if not positions.present.numel():
+            raise ValueError("the input holds no token at all; give an empty text at least one padding token")
+        return Batch(
+            inputs=inputs,
+            tokenizer=self.lead.tokenizer,
+            present=positions.present,
+            text=positions.text,
+            prefix=prefix_length,
+            depth=self.backbone.depth,
+            causal=self.backbone.causal,
+            source=self.lead.source,
         )
 
+    def _positions(self, inputs: dict[str, Any]) -> Positions:
+        specials = self.lead.specials
+        for plan in self.plans:  # dropout needs no tokenizer, but a recording beside it may have one
+            if not specials.ids:
+                specials = plan.specials
+        mask = inputs.get("attention_mask")
+        if inputs.get("input_ids") is not None:
+            return specials.in_ids(inputs["input_ids"], mask)
+        if self.backbone.is_decoder:  # the tokenizer does not frame a decoder's input
+            specials = SpecialTokens(specials.ids)
+        table = self.backbone.module.get_input_embeddings()
+        return specials.in_embeddings(inputs["inputs_embeds"], mask, table=table, virtual=self.prompt_length)
+
+    def _skip_weighing_in_cached_steps(self) -> None:
+        """The prompt's factors are in the cached values already."""
+        if "weigh_keys" not in self.hooks:
+            return
+        cache = self.batch.cache
+        if cache is not None:
+            decoding.check_step(cache, self.batch.present.shape[1], self.lead.mark)
+            del self.hooks["weigh_keys"]
+
+    def _edit_inputs(self) -> None:
+        if "edit_inputs" not in self.hooks:
+            return
+        batch = self.batch
+        batch.inputs = batch.inputs | self.hooks["edit_inputs"].edit_inputs(batch)
+        positions = self._positions(batch.inputs)
+        batch.present = positions.present
+        batch.text = positions.text & batch.text
+
+    def _prepare(self) -> tuple[Any, Site | None]:
+        """Call each defence's `prepare` once. Returns the result for `weigh_keys`, and the site for `at_dropout`."""
+        prepared: dict[int, Any] = {}
+        for defence in self.hooks.values():
+            if id(defence) not in prepared:
+                prepared[id(defence)] = defence.prepare(self.batch)
+        weigher, dropper = self.hooks.get("weigh_keys"), self.hooks.get("at_dropout")
+        site = None if dropper is None else Site(dropper, prepared[id(dropper)])
+        return prepared.get(id(weigher)), site
+
     def run_layer(self, forward: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-        index, lead = self.layers_run, self.plans[0]
+        """Run one self-attention module, and check that exactly one map was caught."""
+        index = self.layers_run
         self.layers_run += 1
-        layer = Layer(self.batch, index)
-        layer.weigher, layer.mixer = self._hook("weigh_keys", index), self._hook("mix_values", index)
-        if layer.weigher is not None and lead.keeps_factors:
-            self.cache = next((each for each in (*args, *kwargs.values()) if isinstance(each, Cache)), None)
-            layer.kept = None if self.cache is None else []
-        layer.prepared = self.prepared
-        for plan in self.plans:
-            layer.replacement = plan.replacements.get(index, layer.replacement)
-            layer.recordings += [plan.recording] if plan.recording else []
-        if not layer.needs_scores and layer.replacement is None and self.site is None and layer.mixer is None:
+        edits = self._edits_of(index)
+        if not edits.needs_scores and not edits.changes_map and self.site is None:
             return forward(*args, **kwargs)
-        self.layer, self.maps_caught = layer, 0
-        with self if self.site is None else nullcontext():  # with dropout, the mode is on throughout
+        if edits.weigher is not None and self.lead.keeps_factors:
+            self.cache = _cache_among(args, kwargs)
+            if self.cache is not None:
+                edits.kept_factors = []
+
+        self.edits = edits
+        self.maps_caught = 0
+        if self.site is None:
+            with self:
+                output = forward(*args, **kwargs)
+        else:  # with dropout, the mode is on throughout the backbone
             output = forward(*args, **kwargs)
-        self.layer = None
+        self.edits = None
+
         if self.maps_caught != 1:
             raise UnsupportedModelError(
                 f"layer {index} of {self.backbone.name} made {self.maps_caught} attention maps, not one. "
@@ -89,63 +138,85 @@ class Pass(TorchFunctionMode):
             )
         if self.awaits_values:
             raise UnsupportedModelError(f"layer {index} of {self.backbone.name} mixes its values in an unknown way")
-        if layer.kept:
-            self.kept[index] = torch.cat(layer.kept)
+        if edits.kept_factors:
+            self.kept_factors[index] = torch.cat(edits.kept_factors)
         return output
 
-    def _hook(self, name: str, layer: int) -> Defence | None:
-        return self.hooks.get(name) if layer in self.plans[0].layers.get(name, ()) else None
+    def _edits_of(self, index: int) -> LayerEdits:
+        layer = Layer(self.batch, index)
+        layer.prepared = self.prepared_weights
+        edits = LayerEdits(layer)
+        edits.weigher = self._defence_at("weigh_keys", index)
+        edits.mixer = self._defence_at("mix_values", index)
+        for plan in self.plans:
+            if index in plan.replacements:
+                layer.replacement = plan.replacements[index]
+            if plan.recording is not None:
+                layer.is_recorded = True
+                edits.recordings.append(plan.recording)
+                if plan.records_maps:
+                    edits.map_recordings.append(plan.recording)
+        return edits
+
+    def _defence_at(self, hook: str, index: int) -> Defence | None:
+        if hook in self.hooks and index in self.lead.layers[hook]:
+            return self.hooks[hook]
+        return None
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if func is F.scaled_dot_product_attention:
-            attention = Attention(*args, **{**kwargs, "masks": self.masks})
-            shape = (*attention.shape[:3], -1)
-            if self.batch.present.shape[1] == 1:
-                attention = attention.with_one_query()
-            site = None if self.site is None else self.site.next()
-            return attention.run(self._catch(attention.shape), site).reshape(shape)
+            return self._fused_attention(Attention(*args, **{**kwargs, "bias_cache": self.bias_cache}))
         # A two-dimensional site, such as DeBERTa's table of positions, belongs to no one text.
         if func is F.dropout and self.site is not None and args[0].dim() > 2:
             return self.site.next().drop(args[0])
-        if self.awaits_values and self.layer is not None and func in _PRODUCTS:
+        if self.awaits_values and self.edits is not None and func in _PRODUCTS:
             self.awaits_values = False
-            return self.layer.mix(*args)
+            return self.edits.mix(*args)
         result = func(*args, **kwargs)
-        if self.layer is not None and func in _SOFTMAXES:
-            layer = self._catch(result.shape)
-            self.awaits_values = layer.mixer is not None
-            return layer.edit(result, args[0] if args else kwargs["input"])
+        if self.edits is not None and func in _SOFTMAXES:
+            edits = self._catch(result.shape)
+            self.awaits_values = edits.mixer is not None
+            logits = args[0] if args else kwargs["input"]
+            return edits.edit_map(result, logits)
         return result
 
-    def _catch(self, shape: tuple[int, ...]) -> Layer:
-        layer = self.layer
-        if layer is None:  # cross-attention, which only dropout touches
-            return Layer(self.batch)
+    def _fused_attention(self, attention: Attention) -> Tensor:
+        output_shape = (*attention.shape[:3], -1)
+        if self.batch.present.shape[1] == 1:
+            attention = attention.with_one_query()
+        if self.site is not None:
+            self.site.next()
+        edits = self._catch(attention.shape)
+        return run_attention(attention, edits, self.site).reshape(output_shape)
+
+    def _catch(self, shape: tuple[int, ...]) -> LayerEdits:
+        """The edits for a map of this shape. Raises unless it is a full map over the batch's tokens."""
+        edits = self.edits
+        if edits is None:  # cross-attention, which only dropout touches
+            return LayerEdits(Layer(self.batch))
         self.maps_caught += 1
         texts, length = self.batch.present.shape
-        rows_fit = len(shape) == 4 and (shape[0], shape[2]) == (texts, length)
-        if rows_fit and shape[3] == length:
-            self.batch.prefix = 0  # a tuned prefix may be switched off, or belong to the other stack
-        if rows_fit and (shape[3] == length + self.batch.prefix or not layer.needs_scores):
-            return layer
-        if rows_fit and self.backbone.causal and shape[3] > length:
-            raise UnsupportedModelError(
-                "a decoder that generates from its cache has one query per step, so tokens cannot be ranked "
-                "by the attention of the whole text; pass use_cache=False"
-            )
+        if len(shape) == 4 and (shape[0], shape[2]) == (texts, length):
+            keys = shape[3]
+            if keys == length:
+                self.batch.prefix = 0  # a tuned prefix may be switched off, or belong to the other stack
+            if keys == length + self.batch.prefix or not edits.needs_scores:
+                return edits
+            if keys > length and self.backbone.causal:
+                raise UnsupportedModelError(
+                    "a decoder that generates from its cache has one query per step, so tokens cannot be ranked "
+                    "by the attention of the whole text; pass use_cache=False"
+                )
         raise UnsupportedModelError(
             f"{self.backbone.name} made an attention map of shape {list(shape)}, "
-            f"not [{texts}, heads, {length}, {length}]: only full attention is supported"
+            f"not [{texts}, heads, {length}, {length}]: only full attention is supported. "
+            "If a tuned prefix adds keys, defend the peft model, and not the model within it"
         )
 
 
-def _tuned_model(plan: Plan, inputs: dict[str, Any]) -> nn.Module:
-    """The peft model that is making this call, which may be newer than the defence."""
-    # Virtual tokens arrive as embeddings, or in a cache.
-    if inputs.get("input_ids") is None or any(isinstance(each, Cache | tuple) for each in inputs.values()):
-        for caller in switching.callers():
-            tuned = caller is not plan.model and hasattr(caller, "active_peft_config")
-            if tuned and any(virtual_tokens(caller)) and plan.backbone.module in caller.modules():
-                return caller
-    return plan.model
+def _cache_among(args: Any, kwargs: Any) -> Cache | None:
+    for argument in (*args, *kwargs.values()):
+        if isinstance(argument, Cache):
+            return argument
+    return None

@@ -1,13 +1,14 @@
 """What a defence is: its settings, and the hooks that the engine calls."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from torch import Tensor
 
+from .attention import ALL
 from .batch import Batch
-from .layer import Layer, Site
+from .layer import Layer
 
 EDITING_HOOKS = ("edit_inputs", "weigh_keys", "mix_values", "at_dropout")
 
@@ -23,16 +24,40 @@ class Target:
     defences: tuple["Defence", ...]
 
 
+@dataclass
+class Site:
+    """A place where the model would apply dropout, numbered within its pass.
+
+    A large attention map comes in pieces: `rows` and `queries` say which texts and queries this piece holds.
+    """
+
+    defence: "Defence"
+    prepared: Any
+    number: int = -1
+    rows: slice = field(default_factory=lambda: ALL)
+    queries: slice = field(default_factory=lambda: ALL)
+
+    def next(self) -> "Site":
+        self.number += 1
+        return self
+
+    def drop(self, x: Tensor, rows: slice = ALL, queries: slice = ALL) -> Tensor:
+        self.rows, self.queries = rows, queries
+        return self.defence.at_dropout(x, self)
+
+
 class Defence:
     """Subclass it as a frozen dataclass, and override `edit_inputs`, `weigh_keys`, `mix_values` or `at_dropout`.
 
     Attributes:
         layers: Where `weigh_keys` and `mix_values` apply, counted from 0, or from the end if negative. None: all.
         decoder: In an encoder-decoder model, also defend the decoder.
-        draws_at_random: Whether one text can get two answers. The lab assumes so, unless your class says False.
+        draws_at_random: Whether one text can get two answers. Your class counts as random, whatever it inherits,
+            unless its own body says ``draws_at_random = False``. The lab then spends one draw on each text.
 
     >>> @dataclass(frozen=True)
     ... class Halve(Defence):
+    ...     draws_at_random = False
     ...     def weigh_keys(self, scores, layer):
     ...         return 1 - 0.5 * layer.text
     """

@@ -22,13 +22,20 @@ class UnsupportedModelError(ValueError):
     """
 
 
+def refuse_strict_export() -> None:
+    """A strict export reads this code and never runs it. Both flags are read, as the second is shared by threads."""
+    if torch.compiler.is_dynamo_compiling() and getattr(torch.compiler, "is_exporting", bool)():
+        raise UnsupportedModelError(NO_TRACING)
+
+
 def refuse_tracing(x: Any) -> None:
-    """It comes before any draw, so no cache ever holds a tracer's tensor."""
+    """Call it before any draw, so that no cache ever holds a tracer's tensor."""
     if (
         torch.jit.is_tracing()
         or get_proxy_mode()
         or isinstance(x, torch.fx.Proxy)
-        or any(map(_has_no_values, (x, torch.empty(0, device="cpu"))))  # a new tensor shows a faking mode
+        or _has_no_values(x)
+        or _has_no_values(torch.empty(0, device="cpu"))  # a new tensor shows a faking mode
         or (x.is_cuda and torch.cuda.is_current_stream_capturing())
     ):
         raise UnsupportedModelError(NO_TRACING)

@@ -1,120 +1,107 @@
-"""Wrapping and unwrapping a model that other threads may be calling.
+"""Switching a defence on and off while other threads call the model.
 
-A call that began on an unwrapped model has left no trace but its stack frames. So a switch looks
-through each thread's stack, and leaves a note in the outermost frame of every call under way: the
-defence that the call keeps. The note ends with the frame, and a switch never waits for a call.
+A forward pass looks at the switch once, as it begins. If the defence is on, the thread *holds* it until the pass ends.
+So switching off never waits: it stops new passes from taking hold, and the last holder removes the wrappers.
 """
 
-import gc
-import sys
 import threading
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from types import CodeType, FrameType, MethodType
+from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch import nn
 
-lock = threading.RLock()  # held for a switch, and for a look at its result
-_CALLS = ("__call__", "_call_impl", "forward", "generate")
-_NOTES = "<dynattn_lite>"  # no variable can have this name
+from .plan import Plan
+from .refusals import refuse_strict_export
+
+lock = threading.RLock()  # guards every switch, and all wrapping and unwrapping
+
+# Each switch that is held, with the thread that holds it. Kept apart from the switches, so that a copy has no holders.
+_holds: set[tuple["Switch", int]] = set()
 
 
-class Wrapper:
-    """Stands in for a module's method. It is no closure, so a deep copy wraps the copied module."""
-
-    def __init__(self, module: nn.Module, around: Callable[..., Any], name: str = "forward") -> None:
-        self.module, self.name = module, name
-        self.around: Callable[..., Any] | None = around
-        self.previous: Callable[..., Any] | None = None
-
-    @property
-    def __wrapped__(self) -> Callable[..., Any]:  # peft and generate() read the signature
-        return self.previous or MethodType(getattr(type(self.module), self.name), self.module)
-
-    @property
-    def __code__(self) -> CodeType:  # torch.export reads it before the call that refuses it
-        return getattr(type(self.module), self.name).__code__
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if (around := self.around) is None:
-            return self._inner(*args, **kwargs)
-        return around(self._inner, *args, **kwargs)
-
-    def _inner(self, *args: Any, **kwargs: Any) -> Any:
-        if self.previous is not None:
-            return self.previous(*args, **kwargs)
-        return getattr(type(self.module), self.name)(self.module, *args, **kwargs)  # torch.compile cannot bind a method
-
-    def install(self) -> None:
-        self.previous = vars(self.module).get(self.name)  # accelerate sets one
-        vars(self.module)[self.name] = self
-
-    def remove(self) -> None:
-        self.around = None  # if another library has wrapped this one, it stays and passes calls on
-        holder, name = vars(self.module), self.name
-        while isinstance(above := holder.get(name), Wrapper) and above is not self:
-            holder, name = vars(above), "previous"
-        if above is self and name == self.name and self.previous is None:
-            del holder[name]
-        elif above is self:
-            holder[name] = self.previous
+class _ThreadState(threading.local):
+    def __init__(self) -> None:
+        self.held: dict[nn.Module, Switch] = {}  # by the module of each backbone that the switch defends
 
 
-@contextmanager
-def _without_collections() -> Iterator[None]:
-    """In Python 3.11, a collection can let another thread free the very frame that is being read."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
+_thread = _ThreadState()
 
 
-@_without_collections()
-def note_in_calls(model: nn.Module, notes: Mapping[Any, Any]) -> None:
-    """Leave notes in each call of the model that is under way. A call keeps its first note for a key."""
-    modules = {id(module) for module in model.modules()}
-    for thread, frames in _calls_by_thread().items():
-        own = notes
-        for frame in frames:
-            owner = frame.f_locals.get("self")
-            if id(owner.module if isinstance(owner, Wrapper) else owner) not in modules:
-                continue
-            kept = frame.f_locals.setdefault(_NOTES, {})
-            if thread != threading.get_ident() or frame.f_globals["__name__"].startswith(("transformers", __name__)):
-                kept.update({**own, **kept})
-                break
-            # A user's own forward may be making this switch, for what it calls next. So the notes move inward.
-            own = {key: kept.pop(key, note) for key, note in own.items()}
+def held_plan(backbone: nn.Module) -> Plan | None:
+    """The defence of a backbone that this thread's pass began with."""
+    switch = _thread.held.get(backbone)
+    return None if switch is None else switch.plans[backbone]
 
 
-def noted(key: Any, default: Any) -> Any:
-    """The note that a switch left in this thread's call."""
-    for frame in _calls(sys._getframe(1)):
-        if key in (kept := frame.f_locals.get(_NOTES, ())):
-            return kept[key]
-    return default
+class Switch(ABC):
+    """The on and off of one call of `defend`."""
 
+    def __init__(self, plans: list[Plan]) -> None:
+        self.plans: dict[nn.Module, Plan] = {plan.backbone.module: plan for plan in plans}
+        self.is_on = False
+        self._layers_excused: dict[int | None, int] = {}  # by thread: see `excuses_this_thread`
 
-def callers() -> list[nn.Module]:
-    """The modules that this thread is inside, outermost first."""
-    owners = [frame.f_locals.get("self") for frame in _calls(sys._getframe(1))]
-    return [owner for owner in owners if isinstance(owner, nn.Module)]
+    @abstractmethod
+    def unwrap(self) -> None:
+        """Called when the switch is off and no thread holds it. It may be called again."""
 
+    def switch_on(self) -> None:
+        """Call it with the lock held, once the wrappers are in place."""
+        layers = sum(plan.backbone.depth for plan in self.plans.values())
+        for thread in threading.enumerate():
+            if thread is not threading.current_thread():
+                self._layers_excused[thread.ident] = layers
+        # A user's forward may be calling `defend` for what it runs next. That overrides what the thread holds.
+        _thread.held = {module: switch for module, switch in _thread.held.items() if module not in self.plans}
+        self.is_on = True
 
-def _calls_by_thread() -> dict[int, list[FrameType]]:
-    # No variable may hold its own frame: the cycle would keep the callers' frames, and their notes, alive.
-    return {thread: _calls(top) for thread, top in sys._current_frames().items()}
+    def switch_off(self) -> None:
+        with lock:
+            self.is_on = False
+            self._unwrap_if_idle()
 
+    def excuses_this_thread(self) -> bool:
+        """Whether this thread may be ending a pass that began before the switch, and so runs undefended.
 
-def _calls(frame: FrameType | None) -> list[FrameType]:
-    """The frames that may be a module's call, outermost first."""
-    found = []
-    while frame is not None:
-        if frame.f_code.co_name in _CALLS:
-            found.append(frame)
-        frame = frame.f_back
-    return found[::-1]
+        Such a pass has met no wrapper on its way in. So each thread that was running at the switch is excused for one
+        pass's worth of layers, or until it begins a new pass.
+        """
+        thread = threading.get_ident()
+        left = self._layers_excused.get(thread, 0)
+        if left:
+            self._layers_excused[thread] = left - 1
+        return left > 0
+
+    def run(self, forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Run a forward pass, which holds the defence throughout if it is on now."""
+        refuse_strict_export()
+        held_before = _thread.held
+        try:
+            self._hold()
+            return forward(*args, **kwargs)
+        finally:
+            self._release(held_before)
+
+    @torch.compiler.disable
+    def _hold(self) -> None:
+        thread = threading.get_ident()
+        with lock:
+            self._layers_excused.pop(thread, None)
+            # An outer module of the same call may have taken hold already, even of a defence that has since gone.
+            if self.is_on and _thread.held.keys().isdisjoint(self.plans):
+                _holds.add((self, thread))
+                _thread.held = _thread.held | dict.fromkeys(self.plans, self)
+
+    @torch.compiler.disable
+    def _release(self, held_before: dict[nn.Module, "Switch"]) -> None:
+        _thread.held = held_before
+        if self not in held_before.values():
+            with lock:
+                _holds.discard((self, threading.get_ident()))
+                self._unwrap_if_idle()
+
+    def _unwrap_if_idle(self) -> None:
+        if not self.is_on and not any(switch is self for switch, _ in _holds):
+            self.unwrap()

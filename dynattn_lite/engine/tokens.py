@@ -38,8 +38,9 @@ class SpecialTokens:
         ids = set(tokenizer.all_special_ids) - {tokenizer.unk_token_id}
         ids |= {tokenizer.bos_token_id, tokenizer.eos_token_id, tokenizer.pad_token_id} - {None}
         framed = probe(tokenizer, framed=True)
-        leading, trailing = (len(list(takewhile(ids.__contains__, end))) for end in (framed, framed[::-1]))
-        return cls(tuple(sorted(ids)), leading, trailing)
+        leading = list(takewhile(ids.__contains__, framed))
+        trailing = list(takewhile(ids.__contains__, reversed(framed)))
+        return cls(tuple(sorted(ids)), len(leading), len(trailing))
 
     def in_ids(self, input_ids: Tensor, mask: Tensor | None) -> Positions:
         present = _present(input_ids, mask)
@@ -51,7 +52,7 @@ class SpecialTokens:
         present = _present(embeds, mask)
         text = present.clone()
         text[:, :virtual] = False
-        place = text.cumsum(1)
+        place = text.cumsum(1)  # counted from 1, so the last entry is the text's length
         text &= (place > self.leading) & (place <= place[:, -1:] - self.trailing)
         known = [i for i in self.ids if i < getattr(table, "num_embeddings", i + 1)]
         with torch.no_grad():
@@ -63,13 +64,14 @@ class SpecialTokens:
 
 def probe(tokenizer: Any, framed: bool) -> list[int]:
     """The ids of "a". A fast tokenizer's own `encode` would reset the padding that another thread is using."""
-    if (backend := getattr(tokenizer, "backend_tokenizer", None)) is None:
+    backend = getattr(tokenizer, "backend_tokenizer", None)
+    if backend is None:
         return list(tokenizer.encode("a", add_special_tokens=framed))
     encoding = backend.encode("a", add_special_tokens=framed)
     return list(compress(encoding.ids, encoding.attention_mask))
 
 
-def virtual_tokens(model: nn.Module) -> tuple[int, int]:
+def virtual_tokens(model: nn.Module | None) -> tuple[int, int]:
     """How many virtual tokens peft's active adapter adds: as a prompt, and as a prefix of keys."""
     config = getattr(model, "active_peft_config", None)
     if config is None or not config.is_prompt_learning:

@@ -4,7 +4,7 @@ from .adapters import check_adapter_is_whole
 from .guard import plain_adapter_config, plain_options
 from .manifest import FILE
 from .reading import load_undefended, stored_defences
-from .writing import mark_hardened, savers
+from .writing import mark_hardened, saver
 
 __all__ = [
     "FILE",
@@ -13,6 +13,6 @@ __all__ = [
     "mark_hardened",
     "plain_adapter_config",
     "plain_options",
-    "savers",
+    "saver",
     "stored_defences",
 ]

@@ -9,16 +9,13 @@ import torch
 import transformers
 from safetensors import safe_open
 
+from ..engine.backbones import is_peft_model
 from .files import find
 from .guard import ADAPTER_CONFIG, plain_adapter_config, plain_options
 from .manifest import Manifest
 
 SAFE_LOADING: dict[str, Any] = {"use_safetensors": True, "trust_remote_code": False}
 _WEIGHTS = "adapter_model.safetensors"
-
-
-def is_peft_model(model: Any) -> bool:
-    return hasattr(type(model), "get_base_model")
 
 
 def adapter_subfolder(model: Any) -> str | None:

@@ -11,21 +11,18 @@ from torch import nn
 from transformers import PreTrainedModel
 
 from ..defences import Defence
-from ..engine.backbones import has_defence
-from ..engine.switching import Wrapper
-from .adapters import adapter_subfolder, check_adapter_is_whole, is_peft_model
+from ..engine.backbones import is_peft_model
+from ..engine.interception import switches_on
+from ..engine.wrapping import Wrapper
+from .adapters import adapter_subfolder, check_adapter_is_whole
 from .files import checksum, draft_of
 from .guard import guard_adapters, guard_model
 from .manifest import Manifest, entry_of
 
 
-def savers(model: nn.Module, stacks: Sequence[nn.Module], defences: Sequence[Defence], tokenizer: Any) -> list[Wrapper]:
-    """A wrapper that saves the defences too, for the model and for each model within it that holds all its stacks."""
-    wrappers = []
-    for module in model.modules():
-        if hasattr(type(module), "save_pretrained") and set(stacks).issubset(module.modules()):
-            wrappers.append(Wrapper(module, partial(_save, module, defences, tokenizer), "save_pretrained"))
-    return wrappers
+def saver(model: nn.Module, defences: Sequence[Defence], tokenizer: Any) -> Wrapper:
+    """A wrapper that makes the model's ``save_pretrained`` save the defences too."""
+    return Wrapper(model, partial(_save, model, defences, tokenizer), "save_pretrained")
 
 
 def mark_hardened(model: Any, tokenizer: Any) -> None:
@@ -50,7 +47,7 @@ class _HardenedSaver(Wrapper):
 
 
 def _save_hardened(model: Any, tokenizer: Any, save: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
-    if any(map(has_defence, model.modules())):  # the defence's own saver has called this one
+    if switches_on(model):  # the defence's own saver has called this one
         return save(*args, **options)
     return _save(model, (), tokenizer, save, *args, **options)
 

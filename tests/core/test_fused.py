@@ -10,7 +10,7 @@ import pytest
 import torch
 from test_devices import Operations
 
-from dynattn_lite.defences import coins, fused
+from dynattn_lite.defences import dropout_masks, fused
 
 triton = pytest.importorskip("triton")
 from dynattn_lite.defences import fused_kernels  # noqa: E402
@@ -107,7 +107,7 @@ def oracle(query, key, value, mask, is_causal, scale, present, candidates, ranks
         for (_, at), weakened in zip(order, ranks[text], strict=False):
             factors[text, at] = beta if weakened else 1
     if dropout:
-        maps = maps * coins.dropout_factors(*dropout, maps.to(query.dtype))
+        maps = maps * dropout_masks.dropout_mask(*dropout, maps.to(query.dtype))
     return maps * factors[:, None, None] @ value, scores, factors
 
 

@@ -106,6 +106,13 @@ def test_an_adapter_added_after_the_defence_is_honoured(kind, adapter):
     assert torch.equal(tiny.logits(later, inputs), stock)
 
 
+def test_two_tuned_prompts_on_one_defended_model_are_refused():
+    with defend(net := tiny.model(), tokenizer=tiny.tokenizer()):
+        peft.get_peft_model(net, ADAPTERS["prompt"]())
+        with pytest.raises(UnsupportedModelError, match="which adapter"):
+            peft.get_peft_model(net, ADAPTERS["prefix"]())
+
+
 @pytest.mark.parametrize("kind", tiny.CONFIGS)
 def test_empty_and_one_token_texts(kind):
     net = tiny.model(kind)
@@ -187,6 +194,7 @@ def test_pipeline():
 
 def test_importing_the_core_pulls_in_nothing_heavy():
     code = (
-        "import sys, dynattn_lite; print([m for m in ('textattack', 'pandas', 'dynattn_lite.lab') if m in sys.modules])"
+        "import sys, dynattn_lite; assert 'torch' not in sys.modules; from dynattn_lite import *; "
+        "print([m for m in ('textattack', 'pandas', 'dynattn_lite.lab') if m in sys.modules])"
     )
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "[]\n"

@@ -11,6 +11,7 @@ from dynattn_lite import (
     DefensiveDropout,
     DynamicAttention,
     UnsupportedModelError,
+    active_defences,
     defend,
     is_defended,
     record_attention,
@@ -198,7 +199,7 @@ def test_the_default_suits_the_kind_of_model(kind, auto, writes):
     inputs |= {"decoder_input_ids": inputs["input_ids"]} if kind == "t5" else {}
     for defences in [(), (FOR_GENERATORS if writes else FOR_CLASSIFIERS,)]:
         with defend(net, *defences, tokenizer=tiny.tokenizer(), seed=0):
-            assert is_defended(net)
+            assert active_defences(net) == (FOR_GENERATORS if writes else FOR_CLASSIFIERS,)
             found.append(net(**inputs)[0])
     assert not is_defended(net)
     assert torch.equal(*found)

@@ -94,6 +94,23 @@ def test_an_adapter_comes_back_with_its_own_classes(adapter, tmp_path):
     assert_loads(tmp_path / "tuned", save(net, tmp_path / "tuned"))
 
 
+@pytest.mark.parametrize("adapter", ADAPTERS)
+def test_an_adapter_added_after_the_defence_saves_it_too(adapter, tmp_path):
+    tiny.model().save_pretrained(tmp_path / "base")
+    with defend(base := CLASSIFIER.from_pretrained(tmp_path / "base"), tokenizer=tiny.tokenizer(), seed=1):
+        net = peft.get_peft_model(base, ADAPTERS[adapter]()).eval()
+        net.save_pretrained(tmp_path / "out")
+        assert_loads(tmp_path / "out", tiny.logits(net, INPUTS))
+    net.save_pretrained(tmp_path / "later")
+    assert stored_defences(tmp_path / "later") == ()
+
+
+def test_a_model_of_which_only_a_part_is_defended_warns_that_it_saves_no_defence(tmp_path):
+    net = tiny.model()
+    with defend(net.bert, tokenizer=tiny.tokenizer()), pytest.warns(UserWarning, match="leaves the defence out"):
+        net.save_pretrained(tmp_path)
+
+
 def test_no_seed_is_kept_and_no_tokenizer_is_needed(tmp_path):
     with defend(net := tiny.model(), DefensiveDropout(), seed=1):
         net.save_pretrained(save_directory=tmp_path)

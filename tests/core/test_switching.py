@@ -1,11 +1,11 @@
 """Switching while calls are under way. `row_seeds` gives each defence one right answer."""
 
-import gc
+import copy
 import sys
 import threading
-import traceback
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
+from functools import partial
 
 import peft
 import pytest
@@ -13,7 +13,15 @@ import tiny
 import torch
 import transformers
 
-from dynattn_lite import DefensiveDropout, DynamicAttention, KnownWords, defend, record_attention, replace_attention
+from dynattn_lite import (
+    DefensiveDropout,
+    DynamicAttention,
+    KnownWords,
+    UnsupportedModelError,
+    defend,
+    record_attention,
+    replace_attention,
+)
 from dynattn_lite.engine.draws import row_seeds
 
 INPUTS = tiny.batch(14)
@@ -34,7 +42,7 @@ def classify(net):
 
 
 def generate(net):
-    return torch.stack(net.generate(**INPUTS, **STEPS, use_cache=False).logits)
+    return torch.stack(net.generate(**INPUTS, **STEPS).logits)
 
 
 def prefixed():
@@ -50,8 +58,6 @@ CASES = {
     "before a user's head": (OwnHead, lambda net: net(**INPUTS), "between"),
     "a bare forward": (lambda: tiny.model().bert, lambda net: net.forward(**INPUTS)[0], "encoder.layer.0"),
     "between two halves": (lambda: tiny.model("t5"), classify, "encoder"),
-    "after generate's encoder": (lambda: tiny.model("bart"), generate, "model.encoder"),
-    "between generate's steps": (lambda: tiny.model("gpt2", transformers.AutoModelForCausalLM), generate, ""),
 }
 
 
@@ -142,22 +148,53 @@ def test_recording_and_replacing_leave_other_threads_alone(make, call, place):
     assert is_stock(net)
 
 
-@pytest.mark.parametrize(
-    "case", ["inside attention", "before the head", "between two halves", "between generate's steps"]
-)
-def test_a_hook_can_switch_its_own_thread(case):
+@pytest.mark.parametrize("case", ["inside attention", "before the head", "between two halves"])
+def test_a_hook_can_remove_the_defence_of_its_own_call(case):
     make, call, place = CASES[case]
-    plain, defended, _ = answers(call, net := make())
-    handles = []
-
-    def on(*_):
-        handles[:] = handles or [switch_on(net)]
-
-    with net.get_submodule(place).register_forward_hook(on):
-        assert torch.equal(seeded(call, net), plain)
-    with net.get_submodule(place).register_forward_hook(lambda *_: handles[0].remove()):
+    defended = answers(call, net := make())[1]
+    handle = switch_on(net)
+    with net.get_submodule(place).register_forward_hook(lambda *_: handle.remove()):
         assert torch.equal(seeded(call, net), defended)
     assert is_stock(net)
+
+
+def test_layers_that_are_called_outside_a_pass_are_refused():
+    def call_layers():
+        return net.bert.encoder(torch.ones(1, 4, 32))
+
+    net = tiny.model()
+    with ThreadPoolExecutor(1) as earlier_thread, ThreadPoolExecutor(1) as later_thread:
+        earlier_thread.submit(call_layers).result()
+        with switch_on(net):
+            earlier_thread.submit(call_layers).result()  # cannot be told from the end of an undefended pass
+            for thread in (earlier_thread, later_thread):
+                assert isinstance(thread.submit(call_layers).exception(), UnsupportedModelError)
+            with pytest.raises(UnsupportedModelError, match="outside its forward pass"):
+                call_layers()
+
+
+def test_generating_from_a_cache_survives_removal_and_refuses_a_new_defence():
+    def switch_on_attention():
+        return defend(net, tokenizer=tiny.tokenizer())
+
+    net = tiny.model("gpt2", transformers.AutoModelForCausalLM)
+    handle = switch_on_attention()
+    defended = seeded(generate, net)
+    with held_up(generate, net, "") as finish:
+        handle.remove()
+        assert torch.equal(finish(), defended)
+    with held_up(generate, net, "") as finish, switch_on_attention(), pytest.raises(UnsupportedModelError):
+        finish()
+
+
+def test_a_copy_made_during_a_call_can_be_restored():
+    handle = switch_on(net := tiny.model())
+    copies = []
+    with net.bert.embeddings.register_forward_hook(lambda *_: copies.append(copy.deepcopy((net, handle)))):
+        classify(net)
+    copied, copied_handle = copies[0]
+    copied_handle.remove()
+    assert is_stock(copied)
 
 
 def test_a_users_forward_can_defend_itself():
@@ -171,15 +208,6 @@ def test_a_users_forward_can_defend_itself():
     defended, net = answers(call, OwnHead())[1], SelfDefending()
     with held_up(call, net, "between") as finish:
         assert torch.equal(seeded(call, net), defended)
-        assert torch.equal(finish(), defended)
-    assert is_stock(net)
-
-
-def test_a_method_looked_up_before_the_switch_is_defended_throughout():
-    defended = answers(generate, net := tiny.model("t5"))[1]
-    method, handle = net.generate, switch_on(net)
-    with held_up(lambda _: torch.stack(method(**INPUTS, **STEPS, use_cache=False).logits), net, "encoder") as finish:
-        handle.remove()
         assert torch.equal(finish(), defended)
     assert is_stock(net)
 
@@ -199,38 +227,28 @@ def test_a_switch_leaves_a_shared_tokenizers_settings_alone(side):
     assert torch.equal(*found)
 
 
-@pytest.mark.parametrize(("kind", "call"), [("bert", classify), ("t5", generate)])
-def test_calls_among_many_switches(kind, call):
-    right = answers(call, net := tiny.model(kind))
+@pytest.mark.parametrize("kind", ["bert", "t5"])
+def test_calls_among_many_switches(kind):
+    net = tiny.model(kind)
+    switches = [
+        partial(defend, net, DynamicAttention(0.3), tokenizer=tiny.tokenizer()),
+        partial(record_attention, net),
+        partial(defend, net, DynamicAttention(0.6), tokenizer=tiny.tokenizer()),
+    ]
+    right = [seeded(classify, net)]
+    for switch in switches[::2]:
+        with switch():
+            right.append(seeded(classify, net))
     interval = sys.getswitchinterval()
     sys.setswitchinterval(1e-4)
     try:
         with ThreadPoolExecutor(2) as threads:
-            futures = [threads.submit(seeded, call, net) for _ in range(40)]
+            futures = [threads.submit(seeded, classify, net) for _ in range(40)]
             while not futures[-1].done():
-                for switch in (switch_on, record_attention, lambda net: switch_on(net, 0.4)):
-                    with switch(net):
+                for switch in switches:
+                    with switch():
                         threading.Event().wait(0.002)
     finally:
         sys.setswitchinterval(interval)
     assert all(any(torch.equal(future.result(), each) for each in right) for future in futures)
     assert is_stock(net)
-
-
-def test_no_collection_runs_while_other_threads_frames_are_read():
-    """One there would let another thread run, and could crash Python 3.11."""
-
-    def note(*_):
-        places.update(frame.f_code.co_name for frame, _ in traceback.walk_stack(sys._getframe()))
-
-    net, places, thresholds = tiny.model(), set(), gc.get_threshold()
-    gc.callbacks.append(note)
-    gc.set_threshold(1, 10**6, 10**6)
-    try:
-        switch_on(net).remove()
-    finally:
-        gc.set_threshold(*thresholds)
-        gc.callbacks.remove(note)
-    assert "defend" in places
-    assert "note_in_calls" not in places
-    assert gc.isenabled()

@@ -10,7 +10,7 @@ from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from dynattn_lite import DefensiveDropout, KnownWords, ProTransformer, UnsupportedModelError, defend, record_attention
-from dynattn_lite.defences import coins
+from dynattn_lite.defences import dropout_masks
 
 pytestmark = pytest.mark.filterwarnings("ignore")  # the tracers' own
 DEFENCES = tiny.DEFENCES | {"known": (KnownWords([f"w{i}" for i in range(60)]),), "robust": (ProTransformer(),)}
@@ -54,7 +54,7 @@ def other_models_are_unharmed(ids):
             return net(ids)
 
     expected = answer()
-    coins.coin_table.cache_clear()
+    dropout_masks.mask_table.cache_clear()
     yield
     found = answer()
     assert type(found) is torch.Tensor
