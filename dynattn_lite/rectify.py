@@ -10,6 +10,8 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
+Share = float | Tensor  # an exported graph takes a share as an input: a tensor of its numerator and denominator
+
 
 def score(maps: Tensor, queries: Tensor, zero: Tensor | float = 0) -> Tensor:
     """A_s: the attention each key receives from all heads and the given queries, in float32."""
@@ -30,7 +32,7 @@ def score_unmasked(query: Tensor, key: Tensor, queries: Tensor) -> Tensor:
     return (total * key.detach().float()).sum((1, 3))
 
 
-def rank_bounds(n: Tensor, keep: float, m: tuple[float, float], cap: object) -> tuple[Tensor, Tensor, Tensor]:
+def rank_bounds(n: Tensor, keep: Share, m: tuple[Share, Share], cap: object) -> tuple[Tensor, Tensor, Tensor]:
     """For texts of n tokens: the first rank to weaken, and the least and the most that m can be."""
     first = floor_share(keep, n)
     low = floor_share(m[0], n)
@@ -41,10 +43,10 @@ def rank_bounds(n: Tensor, keep: float, m: tuple[float, float], cap: object) -> 
     return first, low, high
 
 
-def floor_share(share: float, n: Tensor) -> Tensor:
+def floor_share(share: Share, n: Tensor) -> Tensor:
     """Round share * n down in whole numbers, because floats make 0.29 * 100 come to 28."""
-    numerator, denominator = _fraction(share)
-    return n * numerator // denominator
+    fraction = share if isinstance(share, Tensor) else _fraction(share)
+    return n * fraction[0] // fraction[1]
 
 
 def ranks_to_weaken(first: Tensor, m: Tensor, length: int) -> Tensor:
@@ -59,8 +61,10 @@ def select(scores: Tensor, candidates: Tensor, ranks: Tensor, last: Tensor | flo
     return ranks.scatter(1, order, ranks)
 
 
-def key_factors(chosen: Tensor, beta: float, dtype: torch.dtype) -> Tensor:
+def key_factors(chosen: Tensor, beta: float | Tensor, dtype: torch.dtype) -> Tensor:
     """Beta for the chosen keys and 1 for the rest. They scale a map's columns or, equally, V's rows."""
+    if isinstance(beta, Tensor):
+        return torch.where(chosen, beta.to(dtype), 1)
     return torch.ones_like(chosen, dtype=dtype).masked_fill_(chosen, beta)
 
 

@@ -6,6 +6,7 @@ import os
 import pickle
 import pickletools
 import signal
+import tarfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -109,6 +110,20 @@ def test_a_model_of_which_only_a_part_is_defended_warns_that_it_saves_no_defence
     net = tiny.model()
     with defend(net.bert, tokenizer=tiny.tokenizer()), pytest.warns(UserWarning, match="leaves the defence out"):
         net.save_pretrained(tmp_path)
+
+
+def test_the_folders_of_release_0_3_1_give_the_answers_that_they_gave(tmp_path, monkeypatch):
+    with tarfile.open(Path(__file__).parents[1] / "lab/stored/release_0_3_1.tar.xz") as archive:
+        archive.extractall(tmp_path)
+    monkeypatch.chdir(tmp_path)  # where the adapter finds its base
+    expected = json.loads(Path("expected.json").read_text())
+    for folder, logits in expected["logits"].items():
+        for config in Path(folder).glob("*config.json"):  # as any formatter would
+            config.write_text(config.read_text().strip())
+        net, tokenizer = load(folder, seed=0)
+        assert is_defended(net) == (folder != "hardened")
+        found = tiny.logits(net, tokenizer(expected["text"], return_tensors="pt"))
+        assert found[0].tolist() == pytest.approx(logits, abs=1e-5)
 
 
 def test_no_seed_is_kept_and_no_tokenizer_is_needed(tmp_path):
