@@ -114,6 +114,7 @@ DEFAULTS: dict[str, dict[str, Any]] = {
 RENAMED: dict[str, str] = {}
 
 # Stored records hold these classes and fields, so nothing new may take their names.
+# A retired class keeps any defaults above, because they complete its old headers.
 RETIRED = ("Proofread", "RareAndAttended", "Recipe.misspell", "Recipe.unnoticed")
 
 

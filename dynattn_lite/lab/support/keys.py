@@ -3,7 +3,6 @@
 import hashlib
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import Field, fields, is_dataclass
 from functools import cache, cached_property, lru_cache
 from numbers import Integral
@@ -39,12 +38,6 @@ def refresh(*settings: Any) -> None:
     for part in parts(settings):
         if isinstance(part, Identified):
             vars(part).pop("_identity", None)
-
-
-@contextmanager
-def current(*settings: Any) -> Iterator[None]:
-    refresh(*settings)
-    yield
 
 
 def parts(value: Any) -> Iterator[Any]:

@@ -12,7 +12,7 @@ from test_audit import Page
 from dynattn_lite.lab import Data, Lab, Predict, Victim, audit
 from dynattn_lite.lab.runner import pools
 from dynattn_lite.lab.runner.measuring import Workers
-from dynattn_lite.lab.victims import store
+from dynattn_lite.lab.victims import folders, store
 
 SAMPLE = Data("sample", max_words=14)
 
@@ -94,7 +94,9 @@ def test_new_weights_in_a_folder_or_under_an_adapter_are_measured_anew(name, lab
 def test_a_worker_drops_weights_that_were_made_again_under_their_name(lab):
     experiment = Predict(Victim("model"), SAMPLE, n=4)
     before = lab.run(experiment)
-    retrain(store.weights(experiment.victim))
+    folder = store.weights(experiment.victim)
+    retrain(folder)
+    folders.seal(folder)
     assert not Lab("again").run(experiment).p_true.equals(before.p_true)
 
 

@@ -57,8 +57,8 @@ def test_a_name_that_has_gone_is_retired_and_never_used_again(classes):
         return {*table, *(f"{kind}.{field}" for kind in table for field in table[kind])}
 
     today = names({name: [field.name for field in keys.keyed_fields(kind)] for name, kind in classes.items()})
-    gone = names(format_1.DEFAULTS) - today
-    assert not gone, f"in {TABLE}: move {sorted(gone)} from DEFAULTS to RETIRED"
+    gone = names({kind: line for kind, line in format_1.DEFAULTS.items() if kind not in format_1.RETIRED}) - today
+    assert not gone, f"in {TABLE}: add {sorted(gone)} to RETIRED. A class keeps its line, and a field leaves it"
     assert not today & set(format_1.RETIRED), "stored records hold these names, so choose others"
 
 

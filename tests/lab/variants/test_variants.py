@@ -9,15 +9,16 @@ import pytest
 import tiny
 import torch
 
-from dynattn_lite import DefensiveDropout, DynamicAttention, KnownWords, defend, record_attention
+from dynattn_lite import DefensiveDropout, DynamicAttention, KnownWords, defend, is_defended, record_attention
 from dynattn_lite.defences.words import words_in
 from dynattn_lite.lab import Attack, Data, Predict, Recipe, Replay, Victim, apply_edits, load_victim, metrics
 from dynattn_lite.lab.contest import Contest, chosen
 from dynattn_lite.lab.data import lexicons
 from dynattn_lite.lab.serving import serve
 from dynattn_lite.lab.variants import HideRare, Keyed, LatentNoise, RandomTokens, Vote, is_random
-from dynattn_lite.lab.victims import fitting, train
+from dynattn_lite.lab.victims import train
 from dynattn_lite.lab.victims.hardening import AdversarialTraining, Practice
+from dynattn_lite.lab.victims.train_step import TrainStep
 
 DROPOUT = DefensiveDropout(0.3)
 SETTINGS = {
@@ -222,13 +223,13 @@ def test_a_contest_passes_over_a_setting_that_buys_safety_with_accuracy(victim, 
     ("lesson", "throughout"), [(DynamicAttention(), False), (HideRare(3), False), (DynamicAttention(), True)]
 )
 def test_practice_defends_the_last_epoch_or_all(victim, lesson, throughout, monkeypatch):
-    defended, backward = [], fitting._Teacher.backward
+    defended, backward = [], TrainStep.backward
 
-    def spy(teacher, *rest):
-        defended.append("forward" in vars(teacher._model.bert))
-        backward(teacher, *rest)
+    def spy(step, *args, **how):
+        defended.append(is_defended(step.model))
+        backward(step, *args, **how)
 
-    monkeypatch.setattr(fitting._Teacher, "backward", spy)
+    monkeypatch.setattr(TrainStep, "backward", spy)
     model, _ = train.train(replace(victim, train_texts=32, hardening=Practice(lesson, throughout)))
     assert defended == [throughout] * 4 + [True] * 2
-    assert "forward" not in vars(model.bert)
+    assert not is_defended(model)
