@@ -13,8 +13,8 @@ from typing import Any, Self
 from ..support.keys import digest, fingerprint
 from .sources import DataError, Text, shuffled, texts_of
 from .userdata import LabelledTexts, read_labelled, title_of
+from .userdata.frames import read_table
 from .userdata.labels import Matcher
-from .userdata.reader import copy_table
 
 SPLIT_ORDER = ("test", "train", "validation")  # in the whole file, so that the texts which choose a setting come last
 _EIGHTHS = ["validation", "test", "test", *["train"] * 5]
@@ -43,7 +43,7 @@ class Reading:
         """The table is copied, so a later edit of it changes nothing here."""
         options = dict(options)
         try:
-            table = copy_table(source, options.pop("part", None))
+            table = read_table(source, options.pop("part", None))
         except DataError as error:
             raise DataError(in_python(f"{title_of(source)}: {error}")) from error
         content = json.dumps([table.names, table.class_names, table.rows, table.notes])

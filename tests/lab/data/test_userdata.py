@@ -108,11 +108,9 @@ SAME = {
     "trailing commas": delimited([HEAD, *((*row, "") for row in ROWS)]),
     "joined files": delimited([HEAD, *ROWS[:4], ("\ufefftext", "label"), *ROWS[4:]]),
     "pandas index": FRAME.to_csv(),
-    "pandas index, no header": FRAME.to_csv(header=False),
     "r row numbers": delimited([HEAD, *((i, *row) for i, row in enumerate(ROWS, 1))], delimiter="\t"),
     "pandas numbers": pd.DataFrame(ROWS).to_csv(),
     "other columns": FRAME.assign(id=range(8), user="ann", date="2024-05-01", predicted_label=0).to_csv(index=False),
-    "odd names and ids": delimited([("ref", "a", "b"), *((f"r{i}", *row) for i, row in enumerate(ROWS))]),
     "label and its name": FRAME.assign(label_text=[CLASSES[label] for _, label in ROWS]).to_csv(),
     **{f"json {each}": FRAME.to_json(orient=each) for each in ("records", "columns", "index", "split", "table")},
     "json values": FRAME.to_json(orient="values"),
@@ -125,29 +123,69 @@ SAME = {
     "xlsx": workbook(data=[HEAD, *ROWS]),
     "xlsx, no header": workbook(data=ROWS),
     "xlsx, offset": workbook(data=[("Reviews",), (), *((None, *row) for row in (HEAD, *ROWS))]),
-    "xlsx, cover sheet": workbook(about=[("By", "Ann"), ("For", "Bo")], data=[HEAD, *ROWS], empty=[]),
+    "xlsx, spare sheets": workbook(about=[("By Ann",)], data=[HEAD, *ROWS], empty=[]),
     "xlsx, wrong size": edited(workbook(data=[HEAD, *ROWS]), b'ref="A1:B9"', b'ref="A1:A1"'),
     "xlsx, crlf": workbook(data=[(text.replace("\n", "_x000D_\n"), label) for text, label in (HEAD, *ROWS)]),
 }
 
 
 @pytest.mark.parametrize("form", SAME)
-@pytest.mark.parametrize("name", ["data.csv", "data.json"])
-def test_every_form_reads_as_the_clean_file(read, form, name):
-    found = read(SAME[form], name=name)
+def test_every_form_reads_as_the_clean_file(read, form):
+    for name, classes in [("data.csv", CLASSES), ("data.json", None)]:
+        found = read(SAME[form], classes, name=name)
+        assert pairs(found) == ROWS
+        assert (found.empty_texts, found.empty_labels) == (0, 0)
+
+
+NAMES = [CLASSES[label] for _, label in ROWS]
+UNSURE = {
+    "pandas index, no header": (FRAME.to_csv(header=False), {"label_column": 3}),
+    "odd names": (FRAME.set_axis(["a", "b"], axis=1).assign(ref="r1").to_csv(), {"label_column": "b"}),
+    "two label names": (FRAME.set_axis(["text", "class"], axis=1).assign(gold=1).to_csv(), {"label_column": "class"}),
+    "two of prose": (FRAME.set_axis(["a", "label"], axis=1).assign(b="by Ann").to_csv(), {"text_column": "a"}),
+    "cover sheet": (workbook(about=[("By", "Ann")], data=[HEAD, *ROWS]), {"part": "data"}),
+    "rare delimiter": (delimited([HEAD, *ROWS], delimiter="#", quoting=csv.QUOTE_ALL), {"delimiter": "#"}),
+}
+
+
+@pytest.mark.parametrize("form", UNSURE)
+def test_an_unsure_form_names_the_flag_that_gives_the_clean_file(read, form):
+    content, options = UNSURE[form]
+    (name,) = options
+    with pytest.raises(DataError, match="--" + name.replace("_", "-")):
+        read(content)
+    assert pairs(read(content, **options)) == ROWS
+
+
+@pytest.mark.parametrize("classes", [CLASSES, None])
+@pytest.mark.parametrize("scores", [[0.91, 0.12, 0.3, 0.8, 0.2, 0.7, 0.4, 0.1], FRAME.label])
+def test_a_column_is_not_the_label_for_having_few_values(read, classes, scores):
+    frame = pd.DataFrame({"review": FRAME.text, "verified": [True, False] * 4, "polarity_score": scores})
+    with pytest.raises(DataError, match=r"--label-column from 2 \('verified'\), 3 \('polarity_score'\)"):
+        read(frame.to_csv(index=False), classes)
+
+
+@pytest.mark.parametrize(
+    ("columns", "taken"),
+    [
+        ({"verified": [1, 0] * 4, "film_sentiment": FRAME.label}, "film_sentiment"),
+        ({"verified": [1, 0] * 4, "Urteil": NAMES}, "Urteil"),
+        ({"target": [1, 0] * 4, "label": FRAME.label}, "label"),
+        ({"row_id": range(8), "liked": FRAME.label}, "liked"),
+    ],
+)
+def test_the_label_column_is_chosen_by_name_and_always_said(read, columns, taken):
+    found = read(pd.DataFrame({"review": FRAME.text, **columns}).to_csv(index=False))
     assert pairs(found) == ROWS
-    assert (found.empty_texts, found.empty_labels) == (0, 0)
+    assert any(f"from 'review' and labels from '{taken}'" in note for note in found.notes)
 
 
 @pytest.mark.parametrize(
     "texts",
     [
-        ['"It opens here', "a plain one", 'and closes there"', "the end"],
         ['"Never closed', "a plain one", "the end"],
         ['"Great" is too strong', 'a 5" screen', "the end"],
-        ['"A whole quotation"', "a plain one", "the end"],
-        ['"Yes, quite"', "well, no", "the end"],
-        ["one\u2028two", "three\x85four\x0bfive\x0csix", "back\\slash\\"],
+        ["one\u2028two", "and three\x85four\x0bfive\x0csix", "a back\\slash\\"],
     ],
 )
 @pytest.mark.parametrize("line", ["{0}\t{1}\n", "{1}\t{0}\r\n"])
@@ -155,6 +193,23 @@ def test_an_unquoted_tsv_keeps_its_texts(read, texts, line):
     rows = [(text, index % 2) for index, text in enumerate(texts)]
     for head in ([HEAD], [], [("My file", ""), HEAD]):
         assert pairs(read("".join(line.format(*row) for row in head + rows))) == rows
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [
+        ['"It opens here', "a plain one", 'and closes there"', "the end"],
+        ['"A whole quotation"', "a plain one", "the end"],
+        ['"Yes, quite"', "well, no", "the end"],
+    ],
+)
+@pytest.mark.parametrize("order", [1, -1])
+def test_quotes_that_may_belong_to_the_texts_of_a_tsv_need_a_flag(read, texts, order):
+    rows = [(text, index % 2) for index, text in enumerate(texts)]
+    content = "".join("{}\t{}\n".format(*row[::order]) for row in [HEAD, *rows])
+    with pytest.raises(DataError, match=r"--quote .*none"):
+        read(content)
+    assert pairs(read(content, quote="none", delimiter="tab")) == rows
 
 
 @pytest.mark.parametrize(
@@ -178,7 +233,7 @@ def test_a_first_row_that_looks_like_a_header_is_kept(read, first):
 
 
 def test_a_tsv_whose_dialects_tie_and_a_nul_in_a_text(read):
-    rows = [('"Wow", she said', 1), ('a 5" screen', 0), ("plain, dull", 0), ("'Meh'", 0)]
+    rows = [('"Wow", she said', 1), ('a 5" screen', 0), ("plain, dull", 0), ("it's meh", 0)]
     assert pairs(read(delimited([HEAD, *rows], delimiter="\t").replace("dull", "du\0ll"))) == rows
 
 
@@ -188,7 +243,7 @@ def test_a_first_row_of_numbers_is_no_header(read):
 
 def test_repeated_texts_are_not_taken_for_labels(read):
     rows = [("good film", 1), ("bad film", 0)] * 3000
-    assert pairs(read(delimited([(f"r{i}", *row) for i, row in enumerate(rows)]))) == rows
+    assert pairs(read(delimited([(f"r{i}", *row) for i, row in enumerate(rows)]), label_column=3)) == rows
 
 
 def test_empty_cells_are_counted_and_repeats_kept(read):
@@ -199,7 +254,7 @@ def test_empty_cells_are_counted_and_repeats_kept(read):
 
 
 def test_guesses_are_noted(read):
-    for form, word in [("cp1252", "Windows-1252"), ("title", "line 4"), ("xlsx, cover sheet", "'data'")]:
+    for form, word in [("cp1252", "Windows-1252"), ("title", "line 4"), ("xlsx, spare sheets", "'data'")]:
         assert word in read(SAME[form]).notes[0]
     found = read(SAME["label first"])
     assert (found.text_column, found.label_column) == ("column 2", "column 1")
@@ -305,9 +360,9 @@ REFUSED = [
     ('label,text\n1,"opens\n0,plain\n1,closes"\n0,end\n', "quote on line 2 joins 3 rows"),
     ("text,label\nplain,0\ngood, fun,1\nend,0\n", "line 3 has 3 cells where 2"),
     ("label,text\n0,plain, dull\n1,good, fun\n", "line 2 has 3 cells where 2"),
-    ("label,text,\n0,plain,by Ann\n1,good,by Bo\n", "line 2 has 3 cells"),
+    ("label,text,\n0,plain,by Ann\n1,good,by Bo\n", "line 2 has cells in columns with no name"),
     ("WHO:person Who , if anyone , won ?\nWHEN:day When is it ?\nWHO:team Who lost ?\n", "no label column was found"),
-    ("good film#1\nbad film#0\n", "name the separator in a first line"),
+    ("good film#1\nbad film#0\n", "--delimiter"),
     ('text,label\n"opens here\nand never closes,1\nplain,0\nend,1\n', "quote on line 2"),
     ("1;'good; fun'\n0;'dull; long'\n1;'never closed\n0;'end; yes'\n", "line 3 .* put double quotes"),
     ("label,text,note\n0,plain,\n1,good, fun,\n0,end,\n", "line 3 has 4 cells"),
@@ -315,7 +370,6 @@ REFUSED = [
     ("0,so plain that I fell asleep, yes\n1,good and warm and wise, ok\n0,end\n", "line 3 has 2 cells"),
     ("cause,effect,label\nit rains,it is wet,1\nit is dry,it pours,0\n", "--text-column from 1 .*, 2 "),
     ("text,text,label\ngood,fine,1\nbad,poor,0\n", "--text-column from 1 .*, 2 "),
-    ("text,label,target\ngood,1,0\nbad,0,1\n", "--label-column from 2 .*, 3 "),
     ("text,ann,bo\ngood,1,0\nbad,0,1\n", "--label-column from 2 .*, 3 "),
     ("id,text\n0,good\n1,bad\n", "no column seems to hold the labels"),
     ("text,stars,verified\n" + "good,5,TRUE\nbad,1,FALSE\n" * 2, "'1', '5' in 'stars'"),
@@ -350,6 +404,8 @@ def test_what_cannot_be_read_surely_gets_one_line(read, content, message):
         ({"text_column": "words"}, "no column 'words'; choose with --text-column from 1 "),
         ({"label_column": 3}, "no column '3'"),
         ({"text_column": 2, "label_column": "label"}, "both name"),
+        ({"delimiter": "comma"}, "one character"),
+        ({"quote": "'"}, "double, single or none"),
         ({"part": "test"}, "leave out --part"),
         ({"encoding": "klingon"}, "not a known encoding"),
     ],
@@ -500,11 +556,6 @@ def test_damage_never_crashes(read, form, at, cut, junk):
 def test_with_no_model_the_labels_give_the_classes(read, values, label_map, classes, expected):
     found = read(labelled(values), None, label_map=label_map)
     assert (found.classes, found.labels) == (classes, expected)
-
-
-@pytest.mark.parametrize("form", SAME)
-def test_every_form_reads_with_no_model(read, form):
-    assert pairs(read(SAME[form], None)) == ROWS
 
 
 def test_saved_class_names_keep_their_order(read):

@@ -1,8 +1,6 @@
 """Shapes of published data sets: pairs, titles, spills, marks for each class. The texts are model-written."""
 
-import gzip
 import json
-import tracemalloc
 
 import pytest
 
@@ -25,14 +23,15 @@ def read(tmp_path):
 
 @pytest.mark.parametrize("head", ["v1,v2,,,", "v1,v2,Unnamed: 2,Unnamed: 3,Unnamed: 4"])
 @pytest.mark.parametrize("at", [0, 2])
-def test_a_text_that_spills_into_unnamed_columns_is_whole(read, head, at):
+def test_a_text_that_spills_into_unnamed_columns_is_never_cut(read, head, at):
     rows = ['ham,"Back soon, put the kettle on",,,', "spam,Win £90 by texting us,,,", "ham,See you at the pool,,,"]
-    rows.insert(at, "ham,We paid 1,200 for it, and it broke on the way,")
-    found = read("\n".join([head, *rows]).encode("cp1252"), ("ham", "spam"))
-    assert found.texts.pop(at) == "We paid 1,200 for it, and it broke on the way"
+    rows.insert(at, "ham,We paid for it, and it broke,")
+    content = "\n".join([head, *rows]).encode("cp1252")
+    with pytest.raises(DataError, match=f"line {at + 2} .* --text-column 2,3,4,5"):
+        read(content, ("ham", "spam"))
+    found = read(content, ("ham", "spam"), text_column="2,3,4,5")
+    assert found.texts.pop(at) == "We paid for it and it broke"
     assert found.texts == ["Back soon, put the kettle on", "Win £90 by texting us", "See you at the pool"]
-    assert sorted(found.labels) == [0, 0, 0, 1]
-    assert any("spill" in note and f"line {at + 2}" in note for note in found.notes)
 
 
 def test_an_at_sign_parts_texts_that_hold_commas(read):
@@ -45,7 +44,10 @@ def test_an_at_sign_parts_texts_that_hold_commas(read):
 def test_single_quotes_bound_a_cell_only_where_they_are_needed(read):
     found = read("0;'Slow; and cold'\n1;\"Mild\" was just right\n1;'A \"big\" room; quiet'\n0;It broke\n")
     assert found.texts == ["Slow; and cold", '"Mild" was just right', 'A "big" room; quiet', "It broke"]
-    assert read("text,label\n'So good',1\nbad film,0\nfine film,1\n").texts[0] == "'So good'"
+    unsure = "text,label\n'So good',1\nbad film,0\nfine film,1\n"
+    with pytest.raises(DataError, match="--quote"):
+        read(unsure)
+    assert [read(unsure, quote=quote).texts[0] for quote in ("double", "single")] == ["'So good'", "So good"]
 
 
 @pytest.mark.parametrize(
@@ -59,15 +61,6 @@ def test_single_quotes_bound_a_cell_only_where_they_are_needed(read):
 )
 def test_quotes_that_first_appear_late_in_a_file(read, separator, written, text):
     assert read(f"{'a plain film ' * 20}{separator}0\n" * 500 + f"{written}{separator}1\n").texts[500:] == [text]
-
-
-@pytest.mark.parametrize("gold", ["airline_sentiment_gold", "gold", "checked_label"])
-@pytest.mark.parametrize("classes", [THREE, None])
-def test_the_label_column_that_is_filled_in_wins(read, gold, classes):
-    rows = "negative,,lost my bag\npositive,negative,great another delay\nneutral,,when do we board\n"
-    found = read(f"airline_sentiment,{gold},text\n{rows}positive,,kind crew\n", classes)
-    assert (found.label_column, found.labels) == ("airline_sentiment", [0, 2, 1, 2])
-    assert any(gold in note for note in found.notes)
 
 
 MARKED = "comment_text,toxic,threat,insult\nthanks for the fix,0,0,0\nyou utter clown,1,0,1\nleave or else,1,1,0\n"
@@ -84,7 +77,7 @@ def test_one_column_of_marks_reads_as_yes_or_no(read):
         assert read(MARKED, classes, label_column="toxic").labels == [0, 1, 1]
     assert read(MARKED, ("not insult", "insult")).labels == [0, 1, 0]
     assert read(MARKED.replace("threat", "non_toxic"), ("not toxic", "toxic"), label_column=2).labels == [0, 1, 1]
-    assert read("text,negative,positive\ngood film,0,1\nbad film,1,0\n").labels == [1, 0]
+    assert read("text,negative,positive\ngood film,0,1\nbad film,1,0\n", label_column=3).labels == [1, 0]
 
 
 @pytest.mark.parametrize(
@@ -125,7 +118,7 @@ def test_pairs_are_kept_apart(read, names, wanted):
         found = read(content, NLI, pair_columns=wanted)
         assert found.first_texts == ["A man mends a net."] * 2
         assert (found.texts, found.labels, found.empty_texts) == (["Someone is working.", "He is asleep."], [0, 2], 1)
-        assert any("as a pair" in note for note in found.notes) == (wanted is None)
+        assert any("Pairs of texts" in note for note in found.notes)
         assert read(content, NLI, text_column=2).first_texts is None
 
 
@@ -144,29 +137,46 @@ def test_flags_that_cannot_apply(read, options, message):
         read("a,b,label\ngood,fine,1\nbad,poor,0\n", **options)
 
 
-@pytest.mark.parametrize(
-    ("start", "row", "end"),
-    [
-        ("[", '{"text":"a","label":1},', "{}]"),
-        ('\ufeff{"data":[', '["a",1],', "[]]}"),
-        ("", '{"text":"a","label":1}\n', ""),
-        ('{"text":{', '"0":"a",', '"1":"a"}}'),
-    ],
-)
-def test_json_past_the_row_limit_is_refused_before_it_is_held(read, monkeypatch, start, row, end):
-    size = 20_000_000
-    packed = gzip.compress((start + row * (size // len(row)) + end).encode(), 1)
-    monkeypatch.setattr(limits, "MAX_ROWS", 1000)
-    monkeypatch.setattr(limits, "MAX_BYTES", size + 100)
-    tracemalloc.start()
-    try:
-        with pytest.raises(DataError, match="limit of 1,000 rows"):
-            read(packed)
-        assert tracemalloc.get_traced_memory()[1] < 1.5 * size  # reading reserves the limit, but never touches it
-    finally:
-        tracemalloc.stop()
-
-
 def test_what_json_rows_hold_is_not_counted_as_rows(read, monkeypatch):
     monkeypatch.setattr(limits, "MAX_ROWS", 4)
     assert len(read(json.dumps([{"text": "a},{b", "label": 1, "spans": [{"at": 1}, {"at": 2}]}] * 4)).texts) == 4
+
+
+def test_a_label_that_prodigy_did_not_accept_is_no_label(read):
+    rows = [
+        ("a fine film", "positive", "accept"),
+        ("great songs", "negative", "reject"),
+        ("hm ok", "positive", "ignore"),
+    ]
+    content = "\n".join(json.dumps({"text": text, "label": label, "answer": answer}) for text, label, answer in rows)
+    found = read(content)
+    assert (found.texts, found.labels, found.empty_labels) == (["a fine film"], [1], 2)
+    assert "'answer'" in found.notes[0]
+    assert read(content, label_column="answer", label_map={"accept": 1, "reject": 0, "ignore": "skip"}).labels == [1, 0]
+
+
+def test_label_studios_full_export_is_refused_and_its_short_one_read(read):
+    tasks = [{"id": i, "annotations": [{"result": []}], "data": {"text": "a film"}, "cancelled": i} for i in (0, 1)]
+    with pytest.raises(DataError, match="JSON-MIN"):
+        read(json.dumps(tasks))
+    short = [{"text": f"film {i}", "id": i, "sentiment": TWO[i], "annotator": 1, "lead_time": 2.5} for i in (1, 0)]
+    assert read(json.dumps(short)).labels == [1, 0]
+
+
+@pytest.mark.parametrize("classes", [TWO, None])
+def test_a_fasttext_line_with_two_labels_is_named(read, classes):
+    with pytest.raises(DataError, match="line 2 has several labels"):
+        read("__label__pos good fun\n__label__pos __label__neg so so\n__label__neg so bad\n", classes)
+
+
+def test_a_folder_for_each_class(tmp_path):
+    files = {"neg/1.txt": "a dull film\r\n", "pos/0.txt": "a café film", "pos/.DS_Store": "x", "README": "About this"}
+    for name, text in files.items():
+        (tmp_path / "set" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "set" / name).write_text(text, encoding="utf-8")
+    found = read_labelled(tmp_path / "set", TWO)
+    assert (found.texts, found.labels) == (["a dull film", "a café film"], [0, 1])
+    with pytest.raises(DataError, match="set/neg is no text file"):
+        read_labelled(tmp_path, TWO)
+    with pytest.raises(DataError, match="no subfolder of texts"):
+        read_labelled(tmp_path / "set" / "neg", TWO)

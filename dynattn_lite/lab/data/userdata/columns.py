@@ -1,205 +1,182 @@
-"""Which column holds the texts and which the labels: by flag, then by name, then by content."""
+"""Which columns hold the texts and the labels: by flag, by name, or as the only column left. A tie is an error."""
 
 import re
-from collections.abc import Callable, Sequence
-from statistics import fmean
+from collections.abc import Callable, Collection, Sequence
+from typing import NamedTuple
 
 from ..sources import DataError
 from . import vocabulary as usual
-from .labels import Matcher, own_classes
+from .labels import Matcher
 from .table import Table, listing, show
 from .vocabulary import is_number, is_unnamed, key, last_word
 
 Wanted = str | int | Sequence[str | int] | None
-_LETTER = re.compile(r"[^\W\d_]")
+_SENTENCE = re.compile(r"[^\W\d_]\W* \W*\w|[^\W\x00-\x7f]")
 _SAMPLE = 2000  # rows, spread over the file because it may be sorted by label
 
 
-class Columns:
-    def __init__(self, table: Table, matcher: Matcher, notes: list[str]) -> None:
-        self.table, self.matcher, self.notes = table, matcher, notes
-        width = max(len(table.names or ()), *map(len, table.rows[:_SAMPLE]))
-        self.names = [*(table.names or ()), *[""] * width][:width]
-        self.titles = [name or f"column {index + 1}" for index, name in enumerate(self.names)]
-        # An odd step, so that alternating labels are both seen.
-        self.sample = Table(table.rows[:: len(table.rows) // _SAMPLE | 1])
-        self.values = [list(filter(None, self.sample.column(index))) for index in range(width)]
+class Choice(NamedTuple):
+    texts: list[int]
+    paired: bool  # two texts that stay apart, and not parts of one text
+    label: int
 
-    def choose(self, text_column: Wanted, pair_columns: Wanted, label_column: Wanted) -> tuple[list[int], bool, int]:
-        """The columns of texts, whether they are a pair rather than parts of one text, and the column of labels."""
+
+class Columns:
+    def __init__(self, table: Table, matcher: Matcher) -> None:
+        self.table, self.matcher = table, matcher
+        self.names = table.names or []
+        step = len(table.rows) // _SAMPLE | 1  # odd, so that alternating labels are both seen
+        self.sample = Table(table.rows[::step])
+        self.values = [list(filter(None, self.sample.column(index))) for index in range(len(self.names))]
+
+    def choose(self, text_column: Wanted, pair_columns: Wanted, label_column: Wanted) -> Choice:
         if len(self.names) < 2:
             raise DataError("it has one column, and needs texts and labels")
-        texts, pair = self._asked(text_column, "--text-column"), self._asked(pair_columns, "--pair-columns")
+        texts = self._asked(text_column, "--text-column")
+        pair = self._asked(pair_columns, "--pair-columns")
         labels = self._asked(label_column, "--label-column")
         if (pair and (texts or len(pair) != 2)) or len(labels) > 1:
             raise DataError("--label-column takes one column, and --pair-columns takes two in place of --text-column")
         asked = [*texts, *pair, *labels]
-        if twice := [self.titles[index] for index in asked if asked.count(index) > 1]:
-            raise DataError(f"two choices of column both name {show(twice[0])}")
-        free = [i for i, name in enumerate(self.names) if i not in asked and not self._is_aside(name)]
-        pair = pair or ([] if texts else self._pair(free))
-        texts = texts or pair or [self._text(free)]
-        label = labels[0] if labels else self._label([index for index in free if index not in texts])
-        self._check_single_label(label)
-        return texts, bool(pair), label
+        for index in asked:
+            if asked.count(index) > 1:
+                raise DataError(f"two choices of column both name {show(self.table.title(index))}")
 
-    def match(self, index: int, values: Sequence[str]) -> dict[str, int | None]:
-        return self.matcher.match(values, self.names[index], self.table.class_names.get(self.names[index]))
+        free = [index for index in range(len(self.names)) if index not in asked and not self._is_aside(index)]
+        if not texts and not pair:
+            pair = self._usual_pair(free)
+        texts = texts or pair or [self._only(self._text_candidates(free), "--text-column")]
+        free = [index for index in free if index not in texts]
+        label = self._only(labels or self._label_candidates(free), "--label-column")
+        self._check_single_label(label)
+        return Choice(texts, bool(pair), label)
 
     def _asked(self, wanted: Wanted, flag: str) -> list[int]:
-        if isinstance(wanted, str):
-            wanted = [wanted] if key(wanted) in map(key, self.names) else wanted.split(",")
-        return [self._column(each, flag) for each in ([wanted] if isinstance(wanted, int) else wanted or ())]
+        if wanted is None:
+            return []
+        if isinstance(wanted, str) and key(wanted) not in map(key, self.names):
+            wanted = wanted.split(",")
+        if isinstance(wanted, str | int):
+            wanted = [wanted]
+        return [self._column(str(name), flag) for name in wanted]
 
-    def _column(self, wanted: str | int, flag: str) -> int:
-        if re.fullmatch(r"[0-9]{1,6}", str(wanted).strip()) and 1 <= int(wanted) <= len(self.names):
+    def _column(self, wanted: str, flag: str) -> int:
+        titles = list(map(self.table.title, range(len(self.names))))
+        is_name = self.table.names_before_numbers and wanted in titles
+        if not is_name and re.fullmatch(r" *[0-9]{1,6} *", wanted) and 1 <= int(wanted) <= len(titles):
             return int(wanted) - 1
-        found = [index for index, title in enumerate(self.titles) if title == wanted]
-        found = found or [index for index, title in enumerate(self.titles) if key(title) == key(wanted)]
+        if titles.count(wanted) == 1:
+            return titles.index(wanted)
+        found = [index for index, title in enumerate(titles) if key(title) == key(wanted)]
         if not found:
             raise DataError(f"it has no column {show(wanted)}; choose with {flag} from {self._choices()}")
         return self._only(found, flag)
 
-    def _pair(self, free: list[int]) -> list[int]:
+    def _usual_pair(self, free: list[int]) -> list[int]:
         named = {key(self.names[index]): index for index in free}
-        pairs = [[named[name] for name in pair] for pair in usual.PAIR_NAMES if set(pair) <= set(named)]
-        if not pairs or "text" in named:
-            return []
-        self.notes.append(
-            f"Each row was read as a pair of {listing(self.titles[index] for index in pairs[0])}; "
-            "--pair-columns or --text-column changes that."
+        for first, second in usual.PAIR_NAMES:
+            if first in named and second in named and "text" not in named:
+                return [named[first], named[second]]
+        return []
+
+    def _text_candidates(self, free: list[int]) -> list[int]:
+        """A column such as "email" or "n_reviews" may hold addresses or numbers, so its name is not enough."""
+        free = [index for index in free if not self._is_label_name(key(self.names[index]))]
+        prose = list(filter(self._holds_sentences, free))
+        return (
+            self._called(free, ["text"])
+            or self._called(prose, usual.TEXT_NAMES)
+            or self._called(prose, usual.TEXT_NAMES, form=last_word)
+            or prose
+            or self._called(free, usual.TEXT_NAMES)
+            or free
         )
-        return pairs[0]
 
-    def _text(self, free: list[int]) -> int:
-        full = self._fullest(free)
-        free = [index for index in free if index in full or not is_unnamed(self.names[index])]  # less what has spilt
-        prose = [index for index in free if self._is_prose(index)]
-        worded = [
-            i for i in free if key(self.names[i]) not in usual.LABEL_NAMES and any(map(_LETTER.search, self.values[i]))
-        ]
-        length = {index: fmean(map(len, self.values[index])) for index in prose}
-        found = (
-            self._called(free, key, lambda name: name == "text")
-            or self._called(prose, key, usual.TEXT_NAMES.__contains__)
-            or self._called(prose, last_word, usual.TEXT_NAMES.__contains__)
-            # Names, places and the like are short, and far shorter than the texts.
-            or [index for index in prose if length[index] > min(20, max(length.values()) / 3)]
-            or self._called(free, key, usual.TEXT_NAMES.__contains__)
-            or [index for index in worded if not self._fits(index)]
-        )
-        text = self._only(found, "--text-column")
-        if others := [self.titles[index] for index in prose if index != text and length[index] > 12]:
-            self.notes.append(
-                f"The texts are those of {show(self.titles[text])}, not {listing(others)}; --text-column changes that."
-            )
-        return text
-
-    def _label(self, free: list[int]) -> int:
-        def is_usual(name: str) -> bool:
-            return name in usual.LABEL_NAMES or self.matcher.flagged(name) is not None
-
+    def _label_candidates(self, free: list[int]) -> list[int]:
         filled = [index for index in free if self.values[index]]
-        few = [index for index in filled if self._is_label(index)]
-        exact, ending = self._called(free, key, is_usual), self._called(few, last_word, is_usual)
-        full = self._fullest(exact + ending) + self._called(exact, key, ("label", "labels").__contains__)
-        found = [index for index in exact if index in full] or [index for index in ending if index in full] or exact
-        if found:  # "label" outranks the other names, and values that fit the model outrank those that do not
-            first = self._called(found, key, lambda name: name in ("label", "labels"))
-            found = first + [index for index in found if index not in first and self._fits(index)] or found
-        else:
-            varied = [index for index in few if len(set(self.values[index])) > 1] or few
-            by_name = [i for i in varied if self._fits(i) and any(self._is_class(v) for v in set(self.values[i]))]
-            found = by_name or self._called(few, last_word, usual.RATING_NAMES.__contains__) or varied
-            found = self._fullest(found) or (filled if len(filled) == 1 else [])
-        if len(found) > 1 and all(map(self._fits, found)) and len({self._classes(index) for index in found}) == 1:
-            found = found[:1]
-        label = self._only(found, "--label-column")
-        if others := [self.titles[index] for index in few if index != label and (self._fits(index) or index in ending)]:
-            self.notes.append(
-                f"The labels are those of {show(self.titles[label])}, not {listing(others)}; "
-                "--label-column changes that."
-            )
-        return label
+        few = list(filter(self._has_few_values, filled))
+        named = []
+        for index in free:
+            name = self.names[index]
+            if self._is_label_name(key(name)) or (index in few and self._is_label_name(last_word(name))):
+                named.append(index)
+        return (
+            self._called(free, ["label", "labels"])
+            or named
+            or list(filter(self._holds_class_names, filled))
+            or self._called(few, usual.RATING_NAMES)
+            or filled
+        )
 
     def _check_single_label(self, label: int) -> None:
-        """Where a row is marked yes or no for each class, a mark is not a class's index."""
-        marks = [i for i, values in enumerate(self.values) if values and all(key(v) in usual.MARKS for v in values)]
+        """Where each class has a column of yes and no, a 1 in such a column is not a class's index."""
         matcher, name = self.matcher, self.names[label]
+        marks = list(filter(self._holds_marks, range(len(self.names))))
         if label not in marks or set(map(key, self.values[label])) <= set(matcher.given):
             return
         own = matcher.marked(name)
-        others = [index for index in marks if matcher.marked(self.names[index]) not in (own, None)]
         if len(matcher.classes) > 2:
-            several = own is not None or (len(marks) > 1 and name and last_word(name) not in usual.LABEL_NAMES)
-        else:  # two columns that are each other's opposite name one class a row
-            yes_or_no = own is None or matcher.keys[1 - own] == f"not{matcher.keys[own]}"
-            several = not yes_or_no and any(self._classes(index) != self._classes(label) for index in others)
+            several = own is not None or (len(marks) > 1 and name != "" and last_word(name) not in usual.LABEL_NAMES)
+        elif own is None or matcher.keys[1 - own] == f"not{matcher.keys[own]}":
+            several = False
+        else:  # two columns that are each other's opposite give each row one class
+            others = [index for index in marks if matcher.marked(self.names[index]) == 1 - own]
+            several = any(self._ticked(index) != self._ticked(label, usual.NO | {"0"}) for index in others)
         if several:
             raise DataError(
-                f"it looks multi-label: {listing(self.titles[index] for index in marks)} say yes or no, and the model "
+                f"it looks multi-label: {listing(map(self.table.title, marks))} say yes or no, and the model "
                 f"chooses one of {listing(matcher.classes)}; choose a --label-column with one class a row"
             )
-
-    def _fullest(self, columns: list[int]) -> list[int]:
-        """Without those that are mostly empty beside another of them."""
-        most = max((len(self.values[index]) for index in columns), default=0)
-        return [index for index in columns if 2 * len(self.values[index]) > most]
-
-    def _called(self, columns: list[int], form: Callable[[str], str], test: Callable[[str], bool]) -> list[int]:
-        return [index for index in columns if test(form(self.names[index]))]
 
     def _only(self, found: list[int], flag: str) -> int:
         if found and all(self.values[index] == self.values[found[0]] for index in found):
             return found[0]
-        what = "texts" if flag == "--text-column" else "labels"
-        problem = f"several columns may hold the {what}" if found else f"no column seems to hold the {what}"
-        raise DataError(f"{problem}; choose with {flag} from {self._choices(found)}")
+        what = "labels" if flag == "--label-column" else "texts"
+        problem = "several columns may" if found else "no column seems to"
+        raise DataError(f"{problem} hold the {what}; choose with {flag} from {self._choices(found)}")
 
     def _choices(self, columns: Sequence[int] = ()) -> str:
-        columns = columns or range(len(self.names))
-        shown = [
-            f"{index + 1} ({show(self.names[index])})"
-            if self.names[index]
-            else f"{index + 1} (starting {listing(self.values[index][:1]) or 'empty'})"
-            for index in columns[:20]
-        ]
-        return ", ".join(shown) + (" and more" if len(columns) > 20 else "")
+        shown = []
+        for index in columns or range(len(self.names)):
+            if len(shown) == 20:
+                return ", ".join(shown) + " and more"
+            if self.names[index]:
+                shown.append(f"{index + 1} ({show(self.names[index])})")
+            else:
+                shown.append(f"{index + 1} (starting {listing(self.values[index][:1]) or 'empty'})")
+        return ", ".join(shown)
 
-    @staticmethod
-    def _is_aside(name: str) -> bool:
-        """Row numbers, and a model's answers, are never chosen unasked."""
-        numbers = last_word(name) in ("id", "idx", "index") or key(name) == "unnamed0"
-        return key(name) not in usual.LABEL_NAMES and (numbers or "pred" in key(name))
+    def _called(self, columns: list[int], names: Collection[str], form: Callable[[str], str] = key) -> list[int]:
+        return [index for index in columns if form(self.names[index]) in names]
 
-    def _is_class(self, value: str) -> bool:
-        return not is_number(value) and self.matcher.named(value) is not None
+    def _is_aside(self, index: int) -> bool:
+        """Row numbers, a model's answers and the strays beside a header are never chosen unasked."""
+        name = self.names[index]
+        if is_unnamed(name) and any(self.names):
+            return index == 0 or 2 * len(self.values[index]) <= len(self.sample.rows)
+        return key(name) not in usual.LABEL_NAMES and (last_word(name) in ("id", "idx", "index") or "pred" in key(name))
 
-    def _is_label(self, index: int) -> bool:
-        """Few distinct values, which recur unless the file is tiny."""
+    def _is_label_name(self, name: str) -> bool:
+        return name in usual.LABEL_NAMES or self.matcher.flagged(name) is not None
+
+    def _has_few_values(self, index: int) -> bool:
+        """A "score" or a "sub_topic" whose values do not recur holds no classes."""
         values = self.values[index]
-        distinct = set(values)
-        short = all(len(value) <= 60 for value in distinct)
-        few = len(distinct) <= min(len(values) / 2, max(20, 2 * len(self.matcher.keys)))
-        return bool(values) and short and (few or self._fits(index))
+        return len(set(values)) <= min(max(2, len(values) / 2), max(20, 2 * len(self.matcher.classes)))
 
-    def _is_prose(self, index: int) -> bool:
-        """Mostly words, as against numbers, dates, codes and labels."""
+    def _holds_sentences(self, index: int) -> bool:
+        """Whether most cells are several words, or a script with no spaces, and not numbers, codes or labels."""
         values = self.values[index]
-        words = sum(
-            bool(_LETTER.search(value)) and (" " in value or not value.isascii() or value.isalpha()) for value in values
-        )
-        repeated = self._is_label(index) and (self._fits(index) or all(" " not in value for value in values))
-        return 2 * words > len(values) and not repeated
+        return 2 * len(list(filter(_SENTENCE.search, values))) > len(values) and not self._holds_class_names(index)
 
-    def _fits(self, index: int) -> bool:
-        distinct = list(set(self.values[index]))
-        if not self.matcher.classes:
-            return bool(distinct) and set(map(key, distinct)) <= {*usual.LABEL_WORDS, *self.matcher.given, "0", "1"}
-        few = 0 < len(distinct) <= 20 + 5 * len(self.matcher.keys)
-        return few and len(self.match(index, distinct)) == len(distinct)
+    def _holds_class_names(self, index: int) -> bool:
+        for value in set(self.values[index]):
+            if key(value) not in usual.MISSING and (is_number(value) or self.matcher.named(value) is None):
+                return False
+        return len(set(self.values[index])) > 1
 
-    def _classes(self, index: int) -> tuple[int | None, ...]:
-        matcher = self.matcher if self.matcher.classes else own_classes(self.values[index], {}, ())
-        found = matcher.match(self.values[index], self.names[index], self.table.class_names.get(self.names[index]))
-        return tuple(map(found.get, self.sample.column(index)))
+    def _holds_marks(self, index: int) -> bool:
+        return bool(self.values[index]) and usual.MARKS.issuperset(map(key, self.values[index]))
+
+    def _ticked(self, index: int, marks: Collection[str] = usual.YES | {"1"}) -> list[bool]:
+        return [key(value) in marks for value in self.sample.column(index)]

@@ -1,193 +1,213 @@
-"""CSV, TSV and TXT. CleverCSV finds the dialect, and the whole file is then checked against it."""
+"""CSV, TSV and TXT. CleverCSV finds the dialect, and a file that does not bear it out is an error."""
 
 import csv
+import io
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from statistics import mode
 from typing import Any
 
 from ..sources import DataError
-from . import table as limits
-from .table import Table, cell, check_size, failing_as
+from .table import Table, Unreadable, failing_as, show
 from .vocabulary import is_unnamed
 
-_USUAL, _RARE = "\t,;|", "@~"
+QUOTES = {"double": '"', "single": "'", "none": ""}
 _SAMPLE = 100_000  # characters
-_LINE = re.compile(r"[^\r\n]*+(?:\r\n?|\n)|[^\r\n]+")
 _FASTTEXT = re.compile(r"(?<!\S)__label__[^\s,;|]+(?!\S)")
 _NUMBERED = re.compile(r"^[-+]?\d+ (?![\t,;|])")
-_NAME_IT = "name the separator in a first line such as sep=;"
-_NO_LABELS = f"no label column was found beside the texts; part the two with a tab, or {_NAME_IT}"
+_LAST_CELL = re.compile(r"\t|[,;|] ?[\w.]+\s*$")
+_NO_LABELS = "no label column was found beside the texts; name the character between them with --delimiter"
 
 
-def read_delimited(text: str, notes: list[str]) -> Table:
-    check_size(rows=text.count("\n") // 5, cells=max(map(text.count, _USUAL + _RARE + "\r")))  # a text may span lines
-    declared = re.match(r'"?sep=([^\r\n" ])"?[,;\t]*(?=[\r\n])', text, re.IGNORECASE)
-    text = text[declared.end() :] if declared else text
+def read_delimited(text: str, delimiter: str | None, quote: str | None) -> Table:
+    if delimiter in ("tab", "\\t"):
+        delimiter = "\t"
+    if delimiter is not None and (len(delimiter) != 1 or delimiter in "\r\n\"'"):
+        raise DataError(f"--delimiter takes one character that is no quote, or tab, and not {show(delimiter)}")
+    if quote not in (None, *QUOTES):
+        raise DataError(f"--quote takes double, single or none, and not {show(quote)}")
+    declared = re.match(r'"?sep=([^\r\n" ])"?[,;\t]*(?=[\r\n])', text, re.IGNORECASE)  # as Excel reads it
+    if declared:
+        text, delimiter = text[declared.end() :], delimiter or declared[1]
+
     lines = [line for line in re.split("[\r\n]", text[:_SAMPLE].replace("\0", "")) if line.strip()]
+    if len(text) > _SAMPLE and len(lines) > 1:
+        lines.pop()  # the sample ends within this line
     if not lines:
         return Table()
-    if _most([bool(_FASTTEXT.match(line.strip())) for line in lines]):
-        return _prefixed(text, _FASTTEXT)
-    if all(map(_NUMBERED.match, lines)) and not all(re.search(r"\t|[,;|] ?[\w.]+\s*$", line) for line in lines):
-        return _prefixed(text, _NUMBERED)
-    sample = "\n".join(lines[: -1 if len(text) > _SAMPLE else None] or lines)
-    # Every tweet may start with an @, so a mark that opens a word on most lines is no separator.
-    rare = "".join(
-        mark for mark in _RARE if not _most([bool(re.search(rf"(?<![^\s,;|\"']){mark}\w", x)) for x in lines])
-    )
-    found = _best_dialects(sample, declared[1] if declared else _USUAL + rare)
-    separators = {declared[1]} if declared else {each.delimiter for each in found}
-    separators = separators & {"\t"} or separators & set(_USUAL) or separators  # in a tie, the likelier wins
-    if len(separators) > 1:
-        raise DataError(f"its separator could be {' or '.join(map(repr, sorted(separators)))}; {_NAME_IT}")
-    if not (separator := separators.pop()):
+    if delimiter is None:
+        if _most(list(map(str.strip, lines)), _FASTTEXT.match):
+            return Table(unit="line", names=["", ""]).fill(_prefixed_rows(text, _FASTTEXT))
+        if all(map(_NUMBERED.match, lines)) and not all(map(_LAST_CELL.search, lines)):
+            return Table(unit="line", names=["", ""]).fill(_prefixed_rows(text, _NUMBERED))
+
+    dialects = _best_dialects("\n".join(lines), delimiter or _possible_delimiters(lines))
+    delimiter = delimiter or _only_delimiter(dialects)
+    mark = QUOTES[quote] if quote else _quote_mark(text, delimiter, dialects)
+    table = Table(unit="line", delimiter=delimiter).fill(_rows(text, delimiter, mark))
+    if _most(table.rows, lambda row: len(row) < 2):
         raise DataError(_NO_LABELS)
-    quote = _confirmed_quote(text, separator, {each.quotechar for each in found if each.delimiter == separator})
-    if quote == "'":
-        notes.append("Single quotes around a cell were read as its bounds, not as part of the text.")
-    if not quote and '"' in text:
-        notes.append("The cells are not quoted, so quotation marks were kept as part of the texts.")
-    escape = "\\" + quote  # as R and Spark write a quote
-    escaped = quote and escape in text and (escape not in sample or any(each.escapechar == "\\" for each in found))
-    if escaped and quote in _quoted_cell(separator, quote).sub("", text):
-        text = text.replace(escape, quote * 2)
-    table = Table(unit="line", delimiter=separator, written=lambda: _rows(text, separator, quote, exact=True))
-    if text.count("\n") > limits.MAX_ROWS:  # counting alone is many times quicker than reading
-        for count, _ in enumerate(row for _, row in _rows(text, separator, quote) if any(row)):
-            check_size(rows=count)
-    if _most([len(row) < 2 for row in table.fill(_rows(text, separator, quote)).rows]):
-        raise DataError(_NO_LABELS)
+    if mark == "'":
+        table.notes.append("Single quotes around a cell were read as its bounds; --quote changes that.")
+    if not mark and '"' in text:
+        table.notes.append("Quotation marks were kept as part of the texts; --quote changes that.")
     return table
 
 
-@failing_as("its separator cannot be found")
-def _best_dialects(sample: str, separators: str) -> list[Any]:
-    """All that tie, because CleverCSV's own choice is none at all where they differ only in their quotes."""
+def _possible_delimiters(lines: list[str]) -> str:
+    """Every tweet may start with an @, so a mark that opens a word on most lines is no delimiter."""
+    delimiters = "\t,;|"
+    for mark in "@~":
+        opens_a_word = re.compile(rf"(?<![^\s,;|\"']){mark}\w")
+        if not _most(lines, opens_a_word.search):
+            delimiters += mark
+    return delimiters
+
+
+@failing_as("its delimiter cannot be found")
+def _best_dialects(sample: str, delimiters: str) -> list[Any]:
+    """All that tie, because CleverCSV's `detect` returns none where they differ only in their quotes."""
     from clevercsv.consistency import ConsistencyDetector
     from clevercsv.potential_dialects import get_dialects
 
-    detector, dialects = ConsistencyDetector(), get_dialects(sample, delimiters=list(separators))
+    detector = ConsistencyDetector()
+    dialects = get_dialects(sample, delimiters=list(delimiters))
     return detector.get_best_dialects(detector.compute_consistency_scores(sample, dialects))
 
 
-def _quoted_cell(separator: str, quote: str) -> re.Pattern[str]:
-    inside = f"[^{re.escape(separator)}\r\n]"
-    return re.compile(f"(?<!{inside}) *+{quote}([^{quote}]*+(?:{quote * 2}[^{quote}]*+)*+){quote}(?!{inside})")
+def _only_delimiter(dialects: list[Any]) -> str:
+    delimiters = sorted({dialect.delimiter for dialect in dialects} - {""})
+    if not delimiters:
+        raise DataError(_NO_LABELS)
+    if len(delimiters) > 1:
+        raise DataError(f"its delimiter could be {' or '.join(map(repr, delimiters))}; say which with --delimiter")
+    return str(delimiters[0])
 
 
-def _confirmed_quote(text: str, separator: str, found: set[str]) -> str:
-    """CleverCSV sees only the start of the file, and takes a text that is a whole quotation for a quoted cell."""
-    if "'" in found and '"' not in found and _is_quoting(text, separator, "'"):
+def _quote_mark(text: str, delimiter: str, dialects: list[Any]) -> str:
+    """Double quotes are standard in a CSV. Single quotes, and any in a TSV, may equally belong to the texts."""
+    found = {dialect.quotechar for dialect in dialects if dialect.delimiter == delimiter}
+    if "'" in found and '"' not in found and _bounds_cells(text, delimiter, "'"):
         return "'"
-    if separator != "\t":
-        return '"' if found == {'"'} or '\\"' in text or _quoted_cell(separator, '"').search(text) else ""
-    if '"' not in found and '"' in text:  # a quote left open may start a cell of several lines, unless rows are whole
-        lines = [line for _, line in _lines(text) if line.strip()]
-        if any(line.count('"') % 2 for line in lines) and len({line.count("\t") for line in lines}) == 1:
-            return ""
-    return '"' if _is_quoting(text, separator, '"') else ""
+    if delimiter != "\t" or _bounds_cells(text, delimiter, '"'):
+        return '"'
+    return ""
 
 
-def _is_quoting(text: str, separator: str, quote: str) -> bool:
-    """A writer quotes every text, or else just those that hold some mark. Other quotes belong to the texts."""
-    parts = _quoted_cell(separator, quote).split(text) if quote in text else [text]
-    bare, quoted = "".join(parts[::2]), "".join(parts[1::2])
-    needed = any(mark in quoted for mark in (separator, "\n", *(mark for mark in f"{quote},;\r" if mark not in bare)))
-    return len(parts) - 1 > max(2, bare.count("\n")) or (needed and quote not in bare)
+def _bounds_cells(text: str, delimiter: str, mark: str) -> bool:
+    """A CSV writer quotes every text, or those that need it. It leaves no quote outside a quoted cell."""
+    outside, cells = _split_quoted(_unescaped(text, delimiter, mark), delimiter, mark)
+    if not cells:
+        return False
+    if 2 * len(cells) > max(2, outside.count("\n")):
+        return True
+    inside = "".join(cells)
+    reasons = {delimiter, "\n"} | ({mark, ",", ";"} - set(outside))  # Excel quotes commas even in a TSV
+    needed, stray = not reasons.isdisjoint(inside), mark in outside
+    if needed == stray:
+        raise DataError(
+            f"the quotes around {show(cells[0])} may bound the cell or belong to the text; "
+            "say how cells are quoted with --quote double, single or none"
+        )
+    return needed
 
 
-def _rows(text: str, separator: str, quote: str, exact: bool = False) -> Iterator[tuple[int, list[str]]]:
-    """Each row with its line. `exact` keeps the spaces that follow a separator."""
-    if not quote:
-        yield from ((number, line.split(separator)) for number, line in _lines(text))
+def _split_quoted(text: str, delimiter: str, mark: str) -> tuple[str, list[str]]:
+    """What stands outside the quoted cells, and the content of each."""
+    in_cell = f"[^{re.escape(delimiter)}\r\n]"
+    content = f"[^{mark}]*+(?:{mark}{mark}[^{mark}]*+)*+"
+    parts = re.split(f"(?<!{in_cell}) *+{mark}({content}){mark}(?!{in_cell})", text)
+    return "".join(parts[::2]), parts[1::2]
+
+
+def _unescaped(text: str, delimiter: str, mark: str) -> str:
+    """R and Spark put a backslash before a quote. It is an escape if the quotes pair up only when it is one."""
+    if "\\" + mark not in text or mark not in _split_quoted(text, delimiter, mark)[0]:
+        return text
+    doubled = text.replace("\\" + mark, mark * 2)
+    return text if mark in _split_quoted(doubled, delimiter, mark)[0] else doubled
+
+
+def _rows(text: str, delimiter: str, mark: str) -> Iterator[tuple[int, list[str]]]:
+    """Each row, after the number of its first line."""
+    if not mark:
+        for number, line in _lines(text):
+            yield number, line.split(delimiter)
         return
-    lines = (line[0] for line in _LINE.finditer(text))  # StringIO would copy the text at four bytes a character
-    reader = csv.reader(lines, delimiter=separator, quotechar=quote, strict=not exact, skipinitialspace=not exact)
-    line, before = 1, csv.field_size_limit(2**31 - 1)
+    lines = io.StringIO(_unescaped(text, delimiter, mark), newline="")
+    reader = csv.reader(lines, delimiter=delimiter, quotechar=mark, strict=True, skipinitialspace=True)
+    number, usual_limit = 1, csv.field_size_limit(2**31 - 1)
     try:
         for row in reader:
-            yield line, row
-            line = reader.line_num + 1
+            yield number, row
+            number = reader.line_num + 1
     except csv.Error as error:
         raise DataError(
-            f"a quote on line {line} is not closed where its cell ends; "
-            f"put {quote} at both ends of the text, and write {quote * 2} for one inside it"
+            f"a quote on line {number} is not closed where its cell ends; write {mark * 2} for a quote inside a "
+            "quoted text, give --quote none if no cell is quoted, or give another --delimiter"
         ) from error
     finally:
-        csv.field_size_limit(before)
+        csv.field_size_limit(usual_limit)
 
 
 def _lines(text: str) -> Iterator[tuple[int, str]]:
     return enumerate(text.split("\n" if "\n" in text else "\r"), 1)  # splitlines also cuts at Unicode's separators
 
 
-def _prefixed(text: str, label: re.Pattern[str]) -> Table:
-    rows = ((n, [" ".join(label.findall(line.strip())), label.sub("", line.strip())]) for n, line in _lines(text))
-    return Table(unit="line", names=["", ""]).fill(rows)
+def _prefixed_rows(text: str, label: re.Pattern[str]) -> Iterator[tuple[int, list[str]]]:
+    for number, line in _lines(text):
+        labels = label.findall(line.strip())
+        value = "".join(labels)
+        if len(set(labels)) > 1:
+            value = Unreadable("several labels, and a text can have only one class")
+        yield number, [value, label.sub("", line.strip())]
+
+
+def _most(items: Sequence[Any], test: Callable[[Any], object]) -> bool:
+    return 2 * len(list(filter(test, items))) > len(items)
 
 
 def check_widths(table: Table) -> None:
-    """Without a header, only the other rows say how many cells a row should have."""
+    """Stop at a row that an unquoted delimiter has split. With no header, most rows show how wide a row is."""
     usual = mode(map(len, table.rows))
+    headed = any(table.names or [])
+    width = len(table.names or []) if headed else usual
     for index, row in enumerate(table.rows):
-        if any(row[usual:]) or 1 < len(row) < usual:
-            raise _ragged(table, index, usual)
+        if any(row[width:]) or len(row) > max(width, usual) > 2 or (not headed and 1 < len(row) < usual):
+            raise DataError(
+                f"{table.where(index)} has {len(row)} cells where {width} are expected; put double quotes around "
+                f"each text that holds {table.delimiter!r}, or give another --delimiter or --quote"
+            )
 
 
-def rejoin_spills(table: Table, text: int, notes: list[str]) -> None:
-    """A few texts of the last named column, split at a separator, run on into the header's unnamed columns."""
-    names = table.names or []
-    if is_unnamed(names[text]) or not all(map(is_unnamed, names[text + 1 :])):
-        return
-    spilt = {at: row for at, row in zip(table.places, table.rows, strict=True) if any(row[text + 1 : len(names)])}
-    if spilt and 2 * len(spilt) <= len(table.rows):
-        for line, cells in table.written():
-            if line in spilt:
-                end = max(index for index, each in enumerate(cells) if each.strip()) + 1
-                spilt[line][text:] = [cell(table.delimiter.join(cells[text:end]))]
-        notes.append(
-            f"Texts that spill into unnamed columns were joined up again ({len(spilt):,}, from line {min(spilt)})."
-        )
-
-
-def check_rows(table: Table, texts: Sequence[int], label: int, notes: list[str]) -> None:
-    """Stops at rows that an unquoted delimiter has split, or that a stray quote has joined."""
-    names, delimiter, text = table.names or [], table.delimiter, max(texts)
-    usual = mode(map(len, table.rows))
-    # A split text pushes a later label out of place, which shows. After an earlier label, only the width shows it.
-    named = [index + 1 for index, name in enumerate(names) if name]
-    width = max(*named, text + 1) if named and label < text else len(names)
-    labels = set(table.column(label)) - {""}
-    position = label if label < text else label - usual
+def check_texts(table: Table, texts: Sequence[int], label: int) -> None:
+    """Stop at a text that runs on into unnamed columns, or that a stray quote has joined to other rows."""
+    names, last = table.names or [], max(texts)
+    may_spill = label < last and any(names) and all(map(is_unnamed, names[last + 1 :]))
+    labels, width = set(table.column(label)) - {""}, mode(map(len, table.rows))
+    position = label if label < last else label - width
     short = []
     for index, row in enumerate(table.rows):
-        if any(row[width:]) or (label < text < width - 1 and len(row) > max(usual, len(names))):
-            raise _ragged(table, index, width)
-        if len(row) <= max(text, label):
+        if may_spill and any(row[last + 1 :]):
+            columns = ",".join(str(column + 1) for column in [*texts, *range(last + 1, len(names))])
+            raise DataError(
+                f"{table.where(index)} has cells in columns with no name; if its text runs on into them, "
+                f"give --text-column {columns}, and otherwise name them"
+            )
+        if len(row) <= max(last, label):
             if row[-1].startswith('"') and row[-1].count('"') % 2:
-                raise DataError(f"a quote on {table.where(index)} is not closed; close it or remove it")
+                raise DataError(f"a quote on {table.where(index)} is not closed; close it, or give --quote double")
             short.append(index)
-        elif any("\n" in row[each] for each in texts):
-            lines = [line.split(delimiter) for line in delimiter.join(row).split("\n") if line]
-            whole = [len(cells) >= usual and cells[position].strip() in labels for cells in lines]
-            if whole[0] and whole[-1] and _most(whole):
+        elif any("\n" in row[column] for column in texts):
+            lines = [line.split(table.delimiter) for line in table.delimiter.join(row).split("\n") if line]
+            whole = [len(cells) >= width and cells[position].strip() in labels for cells in lines]
+            if whole[0] and whole[-1] and _most(whole, bool):
                 raise DataError(
-                    f"a quote on {table.where(index)} joins {len(lines)} rows into one text; close it or remove it"
+                    f"a quote on {table.where(index)} joins {len(lines)} rows into one text; "
+                    "close it, or give --quote none if no cell is quoted"
                 )
     if short:
-        notes.append(
+        table.notes.append(
             f"Rows with too few cells count as empty ({len(short):,}, from {table.where(short[0])}). "
             "If a text there runs over several lines, put double quotes around it."
         )
-
-
-def _ragged(table: Table, index: int, width: int) -> DataError:
-    return DataError(
-        f"{table.where(index)} has {len(table.rows[index])} cells where {width} are expected; put double quotes "
-        f"around each text that holds {table.delimiter!r}, or {_NAME_IT}"
-    )
-
-
-def _most(votes: list[bool]) -> bool:
-    return 2 * sum(votes) > len(votes)

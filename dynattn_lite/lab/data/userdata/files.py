@@ -1,17 +1,19 @@
-"""From a path to a table. The content decides the format, because suffixes mislead."""
+"""From a path to a table. A file's first bytes decide its format, because suffixes mislead."""
 
 import gzip
 import io
+import json
 import re
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 from ..sources import DataError
 from . import table as limits
 from .delimited import read_delimited
-from .json_rows import check_json_size, read_json
-from .parquet import read_parquet
+from .frames import read_frame
+from .json_rows import read_json
 from .table import Table, check_size, failing_as, show
+from .vocabulary import check_no_part
 from .workbook import read_workbook
 
 _REFUSED = {
@@ -26,56 +28,72 @@ _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"
 _JSON = re.compile(r"""\s*((\[\s*)?\{\s*["'}]|\[\s*\[\s*("|[-\d.]+\s*,))""")
 
 
-def read_file(path: Path, part: str | None, encoding: str | None, notes: list[str]) -> Table:
-    check_size(size=path.stat().st_size)
-    with path.open("rb") as file:
-        data = _unpack(file.read(limits.MAX_BYTES + 1))
-    for start, kind in _REFUSED.items():
-        if re.match(start, data[:1000]):
-            raise DataError(f"it is {kind}; save the data as CSV, JSON, Parquet or xlsx")
+def read_file(path: Path, *, part: str | None, encoding: str | None, delimiter: str | None, quote: str | None) -> Table:
+    data = _content(path)
     if data.startswith(b"PK\x03\x04"):
-        return read_workbook(data, part, notes)
+        return read_workbook(data, part)
     if data.startswith(b"PAR1\x15"):
-        table = read_parquet(data)
+        check_no_part(part)
+        return _read_parquet(data)
+    text, notes = _decode(data, encoding)
+    del data
+    if _JSON.match(text) or (".json" in path.name.lower() and re.match(r"(.*\n)?\s*[\[{]", text)):
+        table = read_json(text, part)
     else:
-        text = _text(data, encoding, notes)
-        del data
-        if _JSON.match(text) or (".json" in path.name.lower() and re.match(r"(.*\n)?\s*[\[{]", text)):
-            return read_json(text, part, notes)
-        table = read_delimited(text, notes)
-    if part is not None:
-        raise DataError("it has no sheets or splits; leave out --part")
+        check_no_part(part)
+        table = read_delimited(text, delimiter, quote)
+    table.notes = notes + table.notes
     return table
 
 
-@failing_as("it is not a whole gzip file")
-def _unpack(data: bytes) -> bytes:
-    """Measures the content as a stream first, so that what is over a limit is never held."""
+def read_folder(folder: Path, encoding: str | None) -> Table:
+    """One subfolder for each class, and in it one file for each text, as in the IMDb reviews."""
+    table = Table(unit="file", names=["text", "label"])
 
-    def opened() -> Any:
-        stream: Any = io.BufferedReader(io.BytesIO(data))
-        for _ in range(2):  # a download is sometimes gzipped again
-            stream = gzip.GzipFile(fileobj=stream) if stream.peek(2).startswith(b"\x1f\x8b") else stream
-        return stream
+    def rows() -> Iterator[tuple[str, list[str]]]:
+        for path in sorted(folder.glob("[!.]*/[!.]*")):
+            place = path.relative_to(folder).as_posix()
+            if path.is_dir() or not re.fullmatch(r"(\.txt|\.\d+)?", path.suffix.lower()):
+                raise DataError(f"{place} is no text file; name a file, or a folder with a subfolder for each class")
+            try:
+                text, notes = _decode(_content(path), encoding)
+            except DataError as error:
+                raise DataError(f"{place}: {error}") from error
+            table.notes = table.notes or notes
+            yield place, [text, path.parent.name]
 
-    stream, commas = opened(), 0
-    while chunk := stream.read(2**20):
-        check_size(size=stream.tell())
-        if commas < limits.MAX_ROWS <= (commas := commas + chunk.count(b",")):
-            check_json_size(opened())
-    return opened().read()
+    if not table.fill(rows()).rows:
+        raise DataError("it is a folder with no subfolder of texts for each class; name a file in it")
+    return table
 
 
-def _text(data: bytes, encoding: str | None, notes: list[str]) -> str:
+def _content(path: Path) -> bytes:
+    check_size(size=path.stat().st_size)
+    data = path.read_bytes()
+    for _ in range(2):  # a download is sometimes gzipped again
+        if data.startswith(b"\x1f\x8b"):
+            with failing_as("it is not a whole gzip file"):
+                data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(limits.MAX_BYTES + 1)
+            check_size(size=len(data))
+    for start, kind in _REFUSED.items():
+        if re.match(start, data[:1000]):
+            raise DataError(f"it is {kind}; save the data as CSV, JSON, Parquet or xlsx")
+    return data
+
+
+def _decode(data: bytes, encoding: str | None) -> tuple[str, list[str]]:
+    """The text, and any note on its encoding."""
     import chardet
 
+    notes = []
     if not encoding:
-        found = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)["encoding"]
-        encoding = found if found and (found != "Windows-1252" or _is_western(data)) else "UTF-8"
-        if encoding == "Windows-1252":
-            notes.append("The file is not UTF-8 and was read as Windows-1252; --encoding sets another.")
+        encoding = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)["encoding"]
+        if encoding == "Windows-1252" and _is_western(data):
+            notes.append("Text that is not UTF-8 was read as Windows-1252; --encoding sets another.")
+        elif encoding in (None, "Windows-1252"):
+            encoding = "UTF-8"
     try:
-        text = data.decode(encoding).lstrip("\ufeff").rstrip("\x1a\0")
+        text = data.decode(str(encoding)).lstrip("\ufeff").rstrip("\x1a\0")
     except LookupError as error:
         raise DataError(f"--encoding {show(encoding)} is not a known encoding") from error
     except UnicodeError as error:
@@ -83,10 +101,32 @@ def _text(data: bytes, encoding: str | None, notes: list[str]) -> str:
         raise DataError(f"line {line} is not {encoding} text; mend it, or name the encoding with --encoding") from error
     if text.count("\0") > len(text) / 20:  # a few are padding
         raise DataError("it is not CSV, TSV, JSON, Parquet or xlsx; if it is text, name its encoding with --encoding")
-    return text
+    return text, notes
 
 
 def _is_western(data: bytes) -> bool:
     """Nearly any bytes pass for Windows-1252, so another alphabet or damaged UTF-8 would be garbled unseen."""
-    foreign, invalid = (len(data) - len(data.decode(name, "ignore").encode()) for name in ("ascii", "utf-8"))
-    return 0.9 * foreign < invalid < 0.3 * len(data)
+    not_ascii = len(data) - len(data.decode("ascii", "ignore"))
+    not_utf8 = len(data) - len(data.decode("utf-8", "ignore").encode())
+    return 0.9 * not_ascii < not_utf8 < 0.3 * len(data)
+
+
+@failing_as("it is not a whole Parquet file")
+def _read_parquet(data: bytes) -> Table:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    file = pq.ParquetFile(pa.BufferReader(data))
+    about, schema = file.metadata, file.schema_arrow
+    size = sum(about.row_group(index).total_byte_size for index in range(about.num_row_groups))
+    check_size(size=size, rows=about.num_rows, cells=about.num_rows * len(schema))
+    names = [field.name for field in schema if not pa.types.is_nested(field.type)]
+    # Read as dictionaries, a long value on many rows is held once until its size has been counted.
+    columns = pq.ParquetFile(pa.BufferReader(data), read_dictionary=names).read(names)
+    table = read_frame(columns.to_pandas(integer_object_nulls=True, ignore_metadata=True))
+    saved = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))  # by `datasets`, with the class names
+    for name, feature in (saved.get("info", {}).get("features") or {}).items():
+        if "names" in feature:
+            table.class_names[name] = list(map(str, feature["names"]))
+    table.names_before_numbers = False
+    return table

@@ -1,12 +1,13 @@
 """Tables that other libraries hold: a pandas DataFrame, a `datasets` data set, and one on the hub."""
 
 import sys
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
 from .json_rows import from_records
 from .table import Table, check_size, failing_as, show
-from .vocabulary import choose_part
+from .vocabulary import check_no_part, choose_part
 
 _HELD_OUT_FIRST = ("test", "validation", "valid", "dev", "train")
 
@@ -20,6 +21,15 @@ def is_table(value: object) -> bool:
         return False
     kinds = (datasets.Dataset, datasets.IterableDataset, datasets.DatasetDict, datasets.IterableDatasetDict)
     return isinstance(value, kinds)
+
+
+def read_table(source: Any, part: str | None) -> Table:
+    if isinstance(source, Mapping):
+        return _read_splits(source, part)
+    check_no_part(part)
+    if hasattr(type(source), "with_format"):
+        return _read_dataset(source)
+    return read_frame(source)
 
 
 def read_frame(frame: Any) -> Table:
@@ -37,7 +47,7 @@ def read_frame(frame: Any) -> Table:
     return Table(names=names, names_before_numbers=True).fill(enumerate(rows, 1))
 
 
-def read_dataset(dataset: Any) -> Table:
+def _read_dataset(dataset: Any) -> Table:
     if hasattr(dataset, "num_rows"):  # a stream is counted as it is read
         check_size(rows=dataset.num_rows)
     features = dataset.features or {}
@@ -53,22 +63,22 @@ def read_dataset(dataset: Any) -> Table:
     return table
 
 
-def read_splits(splits: Any, split: str | None, notes: list[str]) -> Table:
+def _read_splits(splits: Any, split: str | None) -> Table:
     """The split that is named, or else the first held-out split that has labels."""
     candidates = [name for name in _HELD_OUT_FIRST if name in splits]
     if split or not candidates:
         candidates = [choose_part(split, list(splits), "split")]
     for name in candidates:
-        table = read_dataset(splits[name])
+        table = _read_dataset(splits[name])
         if _has_labels(table):
             break
     if not split and len(splits) > 1:
-        notes.append(f"The split {show(name)} was read; --part chooses another.")
+        table.notes.append(f"The split {show(name)} was read; --part chooses another.")
     return table
 
 
 @failing_as("no such file, and no hub data set loads with this name and --part")
-def read_hub(name: str, part: str | None, notes: list[str]) -> Table:
+def read_hub(name: str, part: str | None) -> Table:
     """`part` is a split, a configuration, or CONFIGURATION/SPLIT. Streaming fetches that split alone."""
     import datasets
 
@@ -80,7 +90,7 @@ def read_hub(name: str, part: str | None, notes: list[str]) -> Table:
             splits, split = datasets.load_dataset(name, split, **options), ""
     if splits is None:
         splits = datasets.load_dataset(name, config or None, **options)
-    return read_splits(splits, split or None, notes)
+    return _read_splits(splits, split or None)
 
 
 def _has_labels(table: Table) -> bool:

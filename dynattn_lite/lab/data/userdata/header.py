@@ -8,75 +8,78 @@ from .table import Table, listing
 from .vocabulary import LABEL_NAMES, LABEL_WORDS, MISSING, TEXT_NAMES, has_usual_names, is_number, key, last_word
 
 _TOP = 50  # rows in which a header is looked for
+_NUMBERED = (["0", "1"], ["", "0", "1"])  # how pandas heads columns that have no names
 
 
-def take_header(
-    table: Table, header: bool | None, asked: Collection[str], labels: Collection[str], notes: list[str]
-) -> bool:
-    """Moves the header from the rows to the names, and drops what is above it. Says whether there was one.
+def take_header(table: Table, header: bool | None, asked: set[str], labels: Collection[str]) -> None:
+    """Move the header from the rows to the names, and drop any title above it.
 
     `asked` are the keys of column names that the user gave, and `labels` those of values known to be labels.
     """
-    rows = table.rows
-    at = None if header is False else _find(table, header, asked, labels, notes)
+    rows, places = table.rows, table.places
+    at = None if header is False else _find(table, header, asked, labels)
     if at is None:
         start = next((index for index, row in enumerate(rows[:_TOP]) if len(row) > 1), 0)
-        table.names = [""] * max(map(len, rows))
+        names, table.names = None, [""] * max(map(len, rows))
         if header is None:
-            notes.append("The first row was read as data; --header makes it the column names.")
+            table.notes.append("The first row was read as data; --header makes it the column names.")
     else:
         start = at
-        table.names = rows[at]
+        names = table.names = rows[at]
     if start:
-        notes.append(f"What stands above {table.where(start)} was skipped as a title.")
-    start += at is not None
-    # Joined files repeat their header.
-    kept = [index for index in range(start, len(rows)) if at is None or rows[index] != rows[at]]
-    if repeats := len(rows) - start - len(kept):
-        notes.append(f"Repeats of the header were skipped ({repeats:,}).")
-    table.rows, table.places = [rows[index] for index in kept], [table.places[index] for index in kept]
-    if len(table.rows) > 2 and all(
-        len(row) == len(table.names) + 1 and row[0] == str(number) for number, row in enumerate(table.rows, 1)
-    ):
-        table.names = ["", *table.names]  # R gives its row numbers no cell in the header
-    return at is not None
+        table.notes.append(f"What stands above {table.where(start)} was skipped as a title.")
+    table.rows, table.places = [], []
+    for row, place in zip(rows[start:], places[start:], strict=True):
+        if row != names:  # joined files repeat their header
+            table.rows.append(row)
+            table.places.append(place)
+    repeats = len(rows) - start - len(table.rows) - 1
+    if repeats > 0:
+        table.notes.append(f"Repeats of the header were skipped ({repeats:,}).")
+    if names and all(len(row) == len(names) + 1 and row[0] == str(n) for n, row in enumerate(table.rows, 1)):
+        table.names = ["", *names]  # R gives its row numbers no cell in the header
 
 
-def _find(
-    table: Table, header: bool | None, asked: Collection[str], labels: Collection[str], notes: list[str]
-) -> int | None:
-    top = {i: list(map(key, row)) for i, row in enumerate(table.rows[:_TOP]) if sum(map(bool, row)) > 1}
-    distinct = dict.fromkeys(map(tuple, table.rows[:1000]))
-    seen = Counter((column, key(value)) for row in distinct for column, value in enumerate(row) if value)
+def _find(table: Table, header: bool | None, asked: set[str], labels: Collection[str]) -> int | None:
+    """The row with the usual names, or else the row above the first that holds a label."""
+    if table.rows[0] in _NUMBERED:
+        table.notes.append("The first row only numbers the columns and was skipped; --no-header keeps it.")
+        return 0
+    counts: Counter[tuple[int, str]] = Counter()
+    for row in set(map(tuple, table.rows[:1000])):
+        counts.update((column, key(value)) for column, value in enumerate(row) if value)
+    known = {*LABEL_WORDS, *MISSING, *labels}
 
-    def recurs(index: int) -> bool:
-        return any(seen[each] > 1 for each in enumerate(top[index]))
-
-    def is_data(index: int) -> bool:
-        row = top[index]
-        known = any(each in LABEL_WORDS | MISSING or each in labels for each in row) and TEXT_NAMES.isdisjoint(row)
-        return recurs(index) or known or any(map(is_number, row))
-
-    for index, row in top.items():
-        numbered = index == 0 and table.rows[0] in (["0", "1"], ["", "0", "1"])  # by pandas
-        named = has_usual_names(row) or (asked and set(asked) <= set(",".join(row).split(","))) or numbered
-        if named and sum(recurs(above) for above in top if above < index) < 2:
-            if numbered:
-                notes.append("The first row only numbers the columns and was skipped; --no-header keeps it.")
+    above = first = None  # the first row of data, and the row above it
+    labelled = 0
+    for index, row in enumerate(table.rows[:_TOP]):
+        keys = list(map(key, row))
+        if sum(map(bool, row)) < 2:
+            continue
+        if labelled < 2 and (has_usual_names(keys) or (asked and asked <= set(",".join(keys).split(",")))):
             return index
-    first = next((index for index in top if is_data(index)), None)
-    above = list(top)[:1] if first is None else [index for index in top if index < first]
-    if not above:
+        recurs = any(counts[cell] > 1 for cell in enumerate(keys))  # as a label does, and a name does not
+        labelled += recurs
+        if first is None:
+            if recurs or any(map(is_number, keys)) or (known.intersection(keys) and TEXT_NAMES.isdisjoint(keys)):
+                first = index
+            else:
+                above = index
+    if first is None and above is not None:
+        above = next(index for index, row in enumerate(table.rows) if sum(map(bool, row)) > 1)
+    if above is None:
         return (first or 0) if header else None
-    names = table.rows[above[-1]]
-    filled = Counter(column for column, _ in seen.elements())
-    if header is None and any(not name and 2 * filled[i] > len(distinct) - 1 for i, name in enumerate(names) if i):
-        return None  # a row with a gap; only an index column goes unnamed
+
+    names = table.rows[above]
     if header is None and not any(last_word(name) in TEXT_NAMES | LABEL_NAMES for name in names):
-        if any(len(name.split()) > 3 and not name.endswith("?") for name in names):
+        sentence = any(len(name.split()) > 3 and not name.endswith("?") for name in names)
+        gap = any(value and not name for name, value in list(zip(names, table.rows[-1], strict=False))[1:])
+        if sentence or gap:
             raise DataError(
-                f"{table.where(above[-1])} ({listing(names, 4)}) may be column names or data; "
+                f"{table.where(above)} ({listing(names, 4)}) may be column names or data; "
                 "say which with --header or --no-header"
             )
-        notes.append(f"{table.where(above[-1]).capitalize()} was read as the column names; --no-header makes it data.")
-    return above[-1]
+        table.notes.append(
+            f"{table.where(above).capitalize()} was read as the column names; --no-header makes it data."
+        )
+    return above

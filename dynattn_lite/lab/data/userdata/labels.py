@@ -10,39 +10,7 @@ from .vocabulary import AFFIRMATIVE, FIRST, MISSING, NO, SHORT, YES, is_number, 
 
 SKIP = "skip"  # in --label-map, the class of rows to leave out
 _WHOLE = re.compile(r"-?\d{1,18}", re.ASCII)
-
-
-def own_classes(values: Sequence[str], label_map: Mapping[str, str | int], saved: Sequence[str]) -> "Matcher":
-    """The classes that a column has by itself, with no model to name them. `saved` names its numbers."""
-    given = {key(value): str(target) for value, target in label_map.items()}
-    meanings = {str(index): name for index, name in enumerate(saved)} | ({"-1": ""} if saved else {})
-    written = {value: meanings.get(key(value), value) for value in dict.fromkeys([*meanings, *values])}
-    names = {value: given.get(key(value), given.get(key(name), name)) for value, name in written.items()}
-    numeric = all(is_number(name) or key(name) in {*MISSING, SKIP, "none", "-", "?", ""} for name in names.values())
-    absent = {"", "-", "?", *MISSING, *[SKIP] * bool(given), *["none"] * numeric}
-    spellings: dict[str, str] = {}
-    for name in names.values():
-        if key(name) not in absent or name in saved:
-            spellings.setdefault(_full(name), key(name) if numeric else name.removeprefix("__label__"))
-    if given and not numeric:  # a number that the map forgot is no class beside its words
-        spellings = {each: name for each, name in spellings.items() if name in given.values() or not is_number(name)}
-    order = list(spellings)
-    if numeric:
-        order.sort(key=float)
-    elif given or not saved:
-        first = FIRST | {start + each for each in order for start in ("not", "non")}
-        order.sort(key=lambda each: (each not in first, each))
-    classes = [spellings[each] for each in order]
-    if len(classes) > max(12, len(saved), len(values) / 2) or any(len(name) > 100 for name in classes):
-        raise DataError(f"its label column holds {listing(classes, 3)}, which are no classes; choose --label-column")
-    if len(classes) < 2:
-        raise DataError(f"two classes are needed, and its label column holds {listing(classes) or 'none'}")
-    found = {value: order.index(_full(name)) for value, name in names.items() if _full(name) in spellings}
-    return Matcher(classes, {value: SKIP for value, name in names.items() if key(name) in absent} | found)
-
-
-def _full(name: str) -> str:
-    return SHORT.get(key(name), key(name))
+_RANKS = {"negative": -1, "neutral": 0, "positive": 1}
 
 
 class Matcher:
@@ -59,67 +27,76 @@ class Matcher:
         name = _full(value)
         if self.keys.count(name) == 1:
             return self.keys.index(name)
-        if len(self.keys) == 2:  # "not spam" is the other class, whatever that is called
-            for index, each in enumerate(self.keys):
-                if name in (f"not{each}", f"non{each}"):
-                    return 1 - index
+        if len(self.keys) == 2 and name[:3] in ("not", "non") and name[3:] in self.keys:
+            return 1 - self.keys.index(name[3:])  # "not spam" is the other class, whatever that is called
         return None
 
     def marked(self, column: str) -> int | None:
         """The class that a column such as "spam" or "is_spam" marks with 1 or TRUE."""
-        found = [self.named(name) for name in (column, key(column).removeprefix("is"))]
-        return next((each for each in found if each is not None), None)
+        index = self.named(column)
+        if index is None:
+            return self.named(key(column).removeprefix("is"))
+        return index
 
     def flagged(self, column: str) -> int | None:
         """The same, where 0 can only mean the other class."""
         return self.marked(column) if len(self.keys) == 2 else None
 
-    def match(self, values: Iterable[str], column: str, names: Sequence[str] | None = None) -> dict[str, int | None]:
-        """Each value's class, or None where it has no label. `names` are what the source says its numbers mean."""
-        found: dict[str, int | None] = {}
+    def match(self, values: Iterable[str], column: str, saved: Sequence[str] | None = None) -> dict[str, int | None]:
+        """Each known value's class, or None where it has no label. `saved` are the source's names for its numbers."""
         values = list(dict.fromkeys(values))
-        meanings = {str(index): name for index, name in enumerate(names or ()) if not is_number(name)}
+        meanings = {str(index): name for index, name in enumerate(saved or ()) if not is_number(name)}
+        found: dict[str, int | None] = {}
+        numbers = {}
         for value in values:
             name = meanings.get(key(value), value)
-            if given := [each for each in (key(value), key(name)) if each in self.given]:
-                found[value] = self.given[given[0]]
-            elif not is_number(name) and (index := self._word(name, column)) is not None:
+            index = self._word(name, column)
+            if key(value) in self.given:
+                found[value] = self.given[key(value)]
+            elif key(name) in self.given:
+                found[value] = self.given[key(name)]
+            elif index is not None:
                 found[value] = index
-            elif not value or key(value) in MISSING or (names is not None and key(value) == "-1"):
+            elif not value or key(value) in MISSING or (saved is not None and key(value) == "-1"):
                 found[value] = None
+            elif _WHOLE.fullmatch(key(value)):
+                numbers[value] = int(key(value))
         # Numbers that have names are indices only for a model whose own classes have none.
         if not meanings or (self.unnamed and len(meanings) == len(self.keys)):
-            numbers = {v: int(key(v)) for v in values if v not in found and _WHOLE.fullmatch(key(v))}
             taken = {index for value, index in found.items() if is_number(value)}
             meant = self._numbers(set(numbers.values()), taken, column)
-            found |= {value: meant[number] for value, number in numbers.items() if number in meant}
+            for value, number in numbers.items():
+                if number in meant:
+                    found[value] = meant[number]
         if set(found.values()) >= set(range(len(self.keys))):  # until then, "none" may be a class
-            found |= {value: None for value in values if value not in found and key(value) in ("none", "-", "?")}
+            for value in values:
+                if key(value) in ("none", "-", "?"):
+                    found.setdefault(value, None)
         return found
 
     def advice(self, unknown: Sequence[str]) -> str:
-        """The flag to type: filled in where the values have an order, for the user to confirm."""
-        ranks = {"negative": -1, "neutral": 0, "positive": 1}
-        words = {key(value): _full(value) for value in unknown}
-        order = {v: int(w) if _WHOLE.fullmatch(w) else ranks.get(w) for v, w in words.items()}
-        if None in order.values() or len(order) > 12:
+        """The flag to type. Where the values have an order it is filled in, for the user to confirm."""
+        values = set(map(key, unknown))
+        if len(values) > 12 or not all(_WHOLE.fullmatch(value) or _full(value) in _RANKS for value in values):
             return "--label-map VALUE=CLASS"
-        targets = [name if re.fullmatch(r"[^,=]+", name) else str(index) for index, name in enumerate(self.classes)]
-        if set(self.keys) <= set(ranks):
-            targets.sort(key=lambda name: ranks[_full(name)])
-        values = sorted(order, key=lambda value: order[value] or 0)
-        if len(targets) == 2 and values == list("12345"):
+        ordered = sorted(values, key=_rank)
+        targets = list(self.classes)
+        if set(self.keys) <= set(_RANKS):
+            targets.sort(key=_rank)
+        if len(targets) == 2 and ordered == list("12345"):
             targets = [targets[0], targets[0], SKIP, targets[1], targets[1]]
-        elif len(targets) != len(values):
-            targets = ["CLASS"] * len(values)
-        pairs = shlex.quote(",".join(map("=".join, zip(values, targets, strict=True))))
-        return f"--label-map{'=' if values[0].startswith('-') else ' '}{pairs}"  # or -1 would read as a flag
+        if len(targets) != len(ordered) or re.search("[,=]", "".join(targets)):
+            targets = ["CLASS"] * len(ordered)
+        pairs = shlex.quote(",".join(map("=".join, zip(ordered, targets, strict=True))))
+        if ordered[0].startswith("-"):  # after a space, -1 would read as a flag
+            return f"--label-map={pairs}"
+        return f"--label-map {pairs}"
 
     def _target(self, value: str, target: str | int) -> int | None:
         if not self.classes:  # they are not known yet
             return None
-        if isinstance(target, str) and (index := self.named(target)) is not None:
-            return index
+        if isinstance(target, str) and self.named(target) is not None:
+            return self.named(target)
         if key(target) in map(str, range(len(self.keys))):
             return int(key(target))
         if key(target) == SKIP:
@@ -130,31 +107,99 @@ class Matcher:
         )
 
     def _word(self, value: str, column: str) -> int | None:
-        if (index := self.named(value)) is not None:
-            return index
-        if key(value) in YES | NO and (yes := self._yes(column)) is not None:
-            return yes if key(value) in YES else 1 - yes
+        """The class that a class's name, yes or no, or LABEL_1 stands for."""
+        if is_number(value):
+            return None
+        if self.named(value) is not None:
+            return self.named(value)
+        yes = self._yes(column)
+        if yes is not None and key(value) in YES:
+            return yes
+        if yes is not None and key(value) in NO:
+            return 1 - yes
         stock = re.fullmatch(r"label(\d{1,6})", key(value))
-        return int(stock[1]) if stock and int(stock[1]) < len(self.keys) else None
+        if stock and int(stock[1]) < len(self.keys):
+            return int(stock[1])
+        return None
 
     def _yes(self, column: str) -> int | None:
+        """Which of two classes TRUE means."""
         if len(self.keys) != 2:
             return None
-        if (index := self.flagged(column)) is not None:
-            return index
+        if self.marked(column) is not None:
+            return self.marked(column)
+        if self.unnamed:
+            return 1
         found = [i for i, name in enumerate(self.keys) if name in AFFIRMATIVE or self.keys[1 - i][3:] == name]
-        return 1 if self.unnamed else found[0] if len(found) == 1 else None
+        return found[0] if len(found) == 1 else None
 
     def _numbers(self, numbers: set[int], taken: set[int | None], column: str) -> dict[int, int]:
-        """Numbers are judged together: a 1 beside a 2 or a -1 need not be class 1."""
+        """Numbers are judged together, because a 1 beside a 2 or a -1 need not be class 1."""
         count = len(self.keys)
-        indices = numbers <= set(range(count))
-        stated = [re.fullmatch(r"(-?\d{1,6})(stars?)?", name) for name in self.keys]
-        own = {int(each[1]): index for index, each in enumerate(stated) if each}
+        own = {}  # classes that are themselves numbers
+        for index, name in enumerate(self.keys):
+            stated = re.fullmatch(r"(-?\d{1,6})(stars?)?", name)
+            if stated:
+                own[int(stated[1])] = index
         if len(own) == count and numbers <= set(own):
             return own
-        if numbers <= {0, 1} and (yes := self.flagged(column)) is not None:
+        yes = self.flagged(column)
+        if numbers <= {0, 1} and yes is not None:
             return {1: yes, 0: 1 - yes}
-        from_one = 1 < len(numbers) < count <= 10 and numbers == set(range(1, len(numbers) + 1)) and not taken
-        two_sided = numbers == {0, 1} and count == 3 and "neutral" in self.keys[:2] and not taken
-        return {} if not indices or from_one or two_sided or numbers & taken else {each: each for each in numbers}
+        from_one = 1 < len(numbers) < count <= 10 and numbers == set(range(1, len(numbers) + 1))
+        two_sided = numbers == {0, 1} and count == 3 and "neutral" in self.keys[:2]
+        if not numbers <= set(range(count)) or numbers & taken or ((from_one or two_sided) and not taken):
+            return {}
+        return dict(enumerate(range(count)))
+
+
+def own_classes(values: Sequence[str], label_map: Mapping[str, str | int], saved: Sequence[str]) -> Matcher:
+    """The classes that a column has by itself, with no model to name them. `saved` names its numbers."""
+    given = {key(value): str(target) for value, target in label_map.items()}
+    meanings = {str(index): name for index, name in enumerate(saved)}
+    if saved:
+        meanings["-1"] = ""
+    names = {}  # each value's class, after the saved names and the label map
+    for value in dict.fromkeys([*meanings, *values]):
+        name = meanings.get(key(value), value)
+        names[value] = given.get(key(value), given.get(key(name), name))
+
+    absent = {"", "-", "?", *MISSING}
+    numeric = all(is_number(name) or key(name) in {*absent, SKIP, "none"} for name in names.values())
+    if given:
+        absent.add(SKIP)
+    if numeric:
+        absent.add("none")
+    spellings: dict[str, str] = {}
+    for name in names.values():
+        forgotten = given and not numeric and is_number(name) and name not in given.values()  # by the label map
+        if not forgotten and (key(name) not in absent or name in saved):
+            spellings.setdefault(_full(name), key(name) if numeric else name.removeprefix("__label__"))
+
+    order = list(spellings)
+    if numeric:
+        order.sort(key=float)
+    elif given or not saved:
+        first = FIRST | {start + name for name in order for start in ("not", "non")}
+        order.sort(key=lambda name: (name not in first, name))
+    classes = [spellings[name] for name in order]
+    if len(classes) > max(12, len(saved), len(values) / 2) or any(len(name) > 100 for name in classes):
+        raise DataError(f"its label column holds {listing(classes, 3)}, which are no classes; choose --label-column")
+    if len(classes) < 2:
+        raise DataError(f"two classes are needed, and its label column holds {listing(classes) or 'none'}")
+
+    targets: dict[str, str | int] = {}
+    for value, name in names.items():
+        if _full(name) in spellings:
+            targets[value] = order.index(_full(name))
+        elif key(name) in absent:
+            targets[value] = SKIP
+    return Matcher(classes, targets)
+
+
+def _full(name: str) -> str:
+    return SHORT.get(key(name), key(name))
+
+
+def _rank(name: str) -> int:
+    return int(_RANKS.get(_full(name), name))

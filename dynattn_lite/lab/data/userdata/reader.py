@@ -1,23 +1,22 @@
-"""The steps in order: find the source, read a table, take its header, choose columns, match labels."""
+"""The steps in order: read a table, take its header, choose columns, match labels."""
 
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from ..sources import DataError
-from . import table as limits
-from .columns import Columns, Wanted
-from .delimited import check_rows, check_widths, rejoin_spills
-from .files import read_file
-from .frames import is_table, read_dataset, read_frame, read_hub, read_splits
+from .columns import Choice, Columns, Wanted
+from .delimited import check_texts, check_widths
+from .files import read_file, read_folder
+from .frames import is_table, read_hub, read_table
 from .header import take_header
 from .labels import SKIP, Matcher, own_classes
-from .table import Table, Unreadable, listing, show
-from .vocabulary import key
+from .table import Table, listing, show
+from .vocabulary import check_no_part, key
 
 Source = str | Path | Any  # or a DataFrame or a data set, whose libraries are slow to import
 _HUB_NAME = re.compile(r"(\w[\w.-]*)/\w[\w.-]*", re.ASCII)
@@ -57,144 +56,176 @@ def read_labelled(
     delimiter: str | None = None,
     quote: str | None = None,
 ) -> LabelledTexts:
-    """Reads a file or a hub data set, and matches its labels to `classes`, the model's label names by index.
+    """Read a file, a folder, a hub data set or a table, and match its labels to `classes`, the model's by index.
 
     With no `classes`, the label column gives them. Columns are given by name or by number from 1, and several as
     "A,B" or a list: `text_column` joins them, and `pair_columns` keeps two apart. `label_map` sends a value to a
     class name, an index or "skip". `part` is a sheet or a split. Every failure is a DataError of one line.
     """
-    notes: list[str] = []
+    label_map = label_map or {}
     try:
-        matcher = Matcher(classes or (), label_map or {})
-        table = _table(source, part, encoding, notes)
-        headed = table.names is not None
-        if table.rows and not headed:
-            wanted = [each for each in (text_column, pair_columns, label_column) if each and not isinstance(each, int)]
-            names = [name for each in wanted for name in (each.split(",") if isinstance(each, str) else each)]
-            asked = [key(name) for name in names if not re.fullmatch(r"(column)?\d*", key(name))]
-            headed = take_header(table, header, asked, {*matcher.keys, *matcher.given}, notes)
+        matcher = Matcher(classes or (), label_map)
+        table = _open(source, part=part, encoding=encoding, delimiter=delimiter, quote=quote)
+        if table.rows and table.names is None:
+            asked = _names_in(text_column, pair_columns, label_column)
+            take_header(table, header, asked, labels={*matcher.keys, *matcher.given})
         if not table.rows:
             raise DataError("it has no rows of data")
-        if table.delimiter and not headed:
-            check_widths(table)
-        columns = Columns(table, matcher, notes)
-        texts, paired, label = columns.choose(text_column, pair_columns, label_column)
         if table.delimiter:
-            if label < max(texts):
-                rejoin_spills(table, max(texts), notes)
-            check_rows(table, texts, label, notes)
-        saved = table.class_names.get(columns.names[label], ())
-        _check_map(label_map or {}, [*dict.fromkeys(table.column(label)), *saved], columns.titles[label])
+            check_widths(table)
+        if label_column is None:
+            _refuse_label_studio(table)
+        choice = Columns(table, matcher).choose(text_column, pair_columns, label_column)
+        if table.delimiter:
+            check_texts(table, choice.texts, choice.label)
+        _check_map(label_map, table, choice.label)
+        _keep_accepted(table, choice.label)
         if not classes:
-            columns.matcher = own_classes(table.column(label), label_map or {}, saved)
-        return _collect(columns, texts, paired, label)
+            matcher = own_classes(table.cells(choice.label), label_map, table.saved_names(choice.label) or ())
+        return _collect(table, choice, matcher)
     except (DataError, OSError) as error:
+        name = source if isinstance(source, str | os.PathLike) else title_of(source)
         cause = getattr(error, "strerror", None) or error
-        raise DataError(
-            " ".join(f"{source if isinstance(source, str | Path) else title_of(source)}: {cause}".splitlines())
-        ) from error
+        raise DataError(" ".join(f"{name}: {cause}".splitlines())) from error
 
 
 def title_of(source: Source) -> str:
     """What a report calls the source."""
     if not isinstance(source, str | os.PathLike):
         return "the table"
-    if Path(os.path.expanduser(source)).exists():  # noqa: PTH111
+    if _expanded(source).exists():
         return Path(source).name
     return str(source)
 
 
-def copy_table(source: Any, part: str | None) -> Table:
-    if isinstance(source, Mapping):
-        notes: list[str] = []
-        table = read_splits(source, part, notes)
-        table.notes = notes
-        return table
-    if part is not None:
-        raise DataError("it has no sheets or splits; leave out --part")
-    return read_dataset(source) if hasattr(source, "with_format") else read_frame(source)
+def _expanded(source: Source) -> Path:
+    return Path(os.path.expanduser(source))  # noqa: PTH111 (Path.expanduser raises on an unknown user)
 
 
-def _table(source: Source, part: str | None, encoding: str | None, notes: list[str]) -> Table:
-    if is_table(source):
-        source = copy_table(source, part)
+def _open(source: Source, *, part: str | None, encoding: str | None, **dialect: str | None) -> Table:
     if isinstance(source, Table):
-        notes += source.notes
         return source
-    path = Path(os.path.expanduser(source))  # noqa: PTH111 (Path.expanduser raises on an unknown user)
+    if is_table(source):
+        return read_table(source, part)
+    if not isinstance(source, str | os.PathLike):
+        raise TypeError(f"the data must be a path, a DataFrame or a datasets.Dataset, not {type(source).__name__}")
+    path = _expanded(source)
     if path.is_dir():
-        raise DataError("it is a folder; name a file in it")
+        check_no_part(part)
+        return read_folder(path, encoding)
     if path.exists():
-        return read_file(path, part, encoding, notes)
-    name = _HUB_NAME.fullmatch(source) if isinstance(source, str) else None
+        return read_file(path, part=part, encoding=encoding, **dialect)
+    name = isinstance(source, str) and _HUB_NAME.fullmatch(source)
     if name and not _SUFFIX.search(name[0]) and not Path(name[1]).is_dir():
-        return read_hub(name[0], part, notes)
-    bare = re.fullmatch(r"[\w-]+", str(source))
-    raise DataError("no such file" + (" (a hub data set is given as owner/name)" if bare else ""))
+        return read_hub(name[0], part)
+    if re.fullmatch(r"[\w-]+", str(source)):
+        raise DataError("no such file (a hub data set is given as owner/name)")
+    raise DataError("no such file")
 
 
-def _check_map(label_map: Iterable[str], values: list[str], column: str) -> None:
+def _names_in(*choices: Wanted) -> set[str]:
+    """The keys of the columns that were asked for by name."""
+    names: list[str | int] = []
+    for choice in choices:
+        if isinstance(choice, str):
+            names += choice.split(",")
+        elif isinstance(choice, Sequence):
+            names += choice
+    return {name for name in map(key, names) if not re.fullmatch(r"(column)?\d*", name)}
+
+
+def _refuse_label_studio(table: Table) -> None:
+    names = table.names or []
+    if "annotations" in names and any(name.startswith("data.") for name in names):
+        raise DataError("it is Label Studio's full export, which nests its labels; export it as JSON-MIN or CSV")
+
+
+def _keep_accepted(table: Table, label: int) -> None:
+    """Prodigy saves each label that it proposed, with an `answer` that says whether the label is right."""
+    names = table.names or []
+    if "answer" not in names or names[label] == "answer":
+        return
+    answers = table.column(names.index("answer"))
+    if not set(answers) <= {"accept", "reject", "ignore", ""}:
+        return
+    refused = [row for row, answer in zip(table.rows, answers, strict=True) if answer in ("reject", "ignore")]
+    for row in refused:
+        row[label : label + 1] = [""]
+    if refused:
+        table.notes.append(f"Rows whose 'answer' is 'reject' or 'ignore' count as having no label ({len(refused):,}).")
+
+
+def _check_map(label_map: Mapping[str, str | int], table: Table, label: int) -> None:
+    values = [*dict.fromkeys(table.column(label)), *(table.saved_names(label) or ())]
     present = set(map(key, values))
-    if unused := [value for value in label_map if key(value) not in present]:
+    unused = [value for value in label_map if key(value) not in present]
+    if unused:
         held = listing(filter(None, values))
-        raise DataError(f"--label-map names {listing(unused)}, which no row has; {show(column)} holds {held}")
+        raise DataError(
+            f"--label-map names {listing(unused)}, which no row has; {show(table.title(label))} holds {held}"
+        )
 
 
-def _cells(table: Table, column: int) -> list[str]:
-    cells = table.column(column)
-    for row, each in enumerate(cells):
-        if isinstance(each, Unreadable):
-            raise DataError(f"{table.where(row)} has {each}")
-        if len(each) > limits.MAX_TEXT:
-            raise DataError(f"{table.where(row)} has {len(each):,} characters, over the limit of {limits.MAX_TEXT:,}")
-    return cells
+def _collect(table: Table, choice: Choice, matcher: Matcher) -> LabelledTexts:
+    text_title, label_title = ",".join(map(table.title, choice.texts)), table.title(choice.label)
+    rows = []  # the first text of a pair, the text and the label's value
+    for value, *parts in zip(table.cells(choice.label), *map(table.cells, choice.texts), strict=True):
+        if choice.paired and all(parts):
+            rows.append((parts[0], parts[1], value))
+        elif not choice.paired and any(parts):
+            rows.append(("", " ".join(filter(None, parts)), value))
 
-
-def _collect(columns: Columns, chosen: list[int], paired: bool, label: int) -> LabelledTexts:
-    table, matcher, notes = columns.table, columns.matcher, columns.notes
-    parts, values = [_cells(table, column) for column in chosen], _cells(table, label)
-    if paired:  # half a pair counts as an empty text
-        texts = [first and second for first, second in zip(*parts, strict=True)]
-    else:
-        texts = [" ".join(filter(None, row)) for row in zip(*parts, strict=True)]
-    title = ",".join(columns.titles[column] for column in chosen)
-    counts = Counter(value for each, value in zip(texts, values, strict=True) if each)
-    found = columns.match(label, list(counts))
-    if unknown := [value for value in counts if value not in found]:
-        raise DataError(_unmatched(columns, label, sorted(unknown), min(unknown, key=counts.__getitem__)))
-    mapped = {value: index for value in counts if (index := found[value]) is not None}
-    kept = [row for row, value in enumerate(values) if texts[row] and value in mapped]
+    label_map = _match_labels(table, choice.label, matcher, counts=Counter(value for _, _, value in rows))
+    kept = [row for row in rows if row[2] in label_map]
     if not kept:
-        raise DataError(f"no row has both a text in {show(title)} and a label in {show(columns.titles[label])}")
-    if unlabelled := [value for value in counts if value and value not in mapped]:
-        notes.append(f"Rows labelled {listing(unlabelled)} count as having no label.")
-    if guessed := [v for v in mapped if key(v) not in matcher.given and key(v) != key(matcher.classes[mapped[v]])]:
-        pairs = ", ".join(f"{show(v)} as {show(matcher.classes[mapped[v]])}" for v in sorted(guessed)[:6])
-        notes.append(f"Labels were read {pairs}{' and so on' * (len(guessed) > 6)}; --label-map changes that.")
-    if absent := [name for index, name in enumerate(matcher.classes) if index not in mapped.values()]:
-        notes.append(f"No row is labelled {listing(absent)}.")
-    empty_texts = texts.count("")
+        raise DataError(f"no row has both a text in {show(text_title)} and a label in {show(label_title)}")
+    first_texts, texts, values = map(list, zip(*kept, strict=True))
+    what, flag = ("Pairs of texts", "--pair-columns") if choice.paired else ("Texts", "--text-column")
+    table.notes.append(
+        f"{what} were read from {show(text_title)} and labels from {show(label_title)}; "
+        f"{flag} and --label-column change that."
+    )
     return LabelledTexts(
-        texts=[texts[row] for row in kept],
-        labels=[mapped[values[row]] for row in kept],
+        texts=texts,
+        labels=[label_map[value] for value in values],
         classes=matcher.classes,
-        text_column=title,
-        label_column=columns.titles[label],
-        label_map=mapped,
-        empty_texts=empty_texts,
-        empty_labels=len(texts) - empty_texts - len(kept),
-        notes=notes,
-        first_texts=[parts[0][row] for row in kept] if paired else None,
+        text_column=text_title,
+        label_column=label_title,
+        label_map=label_map,
+        empty_texts=len(table.rows) - len(rows),
+        empty_labels=len(rows) - len(kept),
+        notes=table.notes,
+        first_texts=first_texts if choice.paired else None,
     )
 
 
-def _unmatched(columns: Columns, label: int, unknown: list[str], rarest: str) -> str:
-    """Points at the rarest value, which is where a slip or a row of totals would be."""
-    table, matcher = columns.table, columns.matcher
-    names = {str(i): f"{i} ({name})" for i, name in enumerate(table.class_names.get(columns.names[label], ()))}
-    other = ", or choose another --label-column" if len(columns.names) > 2 else ""
-    return (
-        f"cannot match {listing(names.get(value, value) for value in unknown)} in {show(columns.titles[label])} "
-        f"({show(rarest)} is on {table.where(table.column(label).index(rarest))}) to the model's classes "
-        f"{listing(matcher.classes)}; give each a class or {SKIP}, as in {matcher.advice(unknown)}{other}"
-    )
+def _match_labels(table: Table, label: int, matcher: Matcher, counts: Counter[str]) -> dict[str, int]:
+    """The class of each value that is a label. Whatever is not simply a class's name gets a note."""
+    found = matcher.match(counts, (table.names or [])[label], table.saved_names(label))
+    unknown = sorted(counts.keys() - found.keys())
+    if unknown:
+        rarest = min(unknown, key=counts.__getitem__)  # where a slip or a row of totals would be
+        saved = {str(index): f"{index} ({name})" for index, name in enumerate(table.saved_names(label) or ())}
+        raise DataError(
+            f"cannot match {listing(map(saved.get, unknown, unknown))} in {show(table.title(label))} "
+            f"({show(rarest)} is on {table.where(table.column(label).index(rarest))}) to the model's classes "
+            f"{listing(matcher.classes)}; give each a class or {SKIP}, as in {matcher.advice(unknown)}, "
+            "or choose another --label-column"
+        )
+    label_map, unlabelled, renamed = {}, [], []
+    for value in counts:
+        index = found[value]
+        if index is not None:
+            label_map[value] = index
+            if key(value) not in matcher.given and key(value) != key(matcher.classes[index]):
+                renamed.append(f"{show(value)} as {show(matcher.classes[index])}")
+        elif value:
+            unlabelled.append(value)
+    absent = [name for index, name in enumerate(matcher.classes) if index not in label_map.values()]
+    if unlabelled:
+        table.notes.append(f"Rows labelled {listing(unlabelled)} count as having no label.")
+    if renamed:
+        table.notes.append(f"Labels were read {listing(sorted(renamed), 6, str)}; --label-map changes that.")
+    if absent:
+        table.notes.append(f"No row is labelled {listing(absent)}.")
+    return label_map

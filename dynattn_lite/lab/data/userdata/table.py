@@ -28,20 +28,19 @@ class Table:
     """Rows of strings, none of them wholly blank."""
 
     rows: list[list[str]] = field(default_factory=list)
-    places: list[int] = field(default_factory=list)  # where the user finds each row
+    places: list[int | str] = field(default_factory=list)  # where the user finds each row
     unit: str = "row"  # what a place counts
     names: list[str] | None = None  # None while the header, if there is one, is among the rows
     delimiter: str = ""
     names_before_numbers: bool = False  # a DataFrame's columns may be called 0, 1, 2
-    notes: list[str] = field(default_factory=list)
-    written: Callable[[], Iterable[tuple[int, list[str]]]] = tuple  # a delimited file's rows, spaces and all
+    notes: list[str] = field(default_factory=list)  # each choice that was made in reading it
     class_names: dict[str, list[str]] = field(default_factory=dict)  # what a column's numbers stand for
 
-    def fill(self, rows: Iterable[tuple[int, Sequence[object]]]) -> Self:
+    def fill(self, rows: Iterable[tuple[int | str, Sequence[object]]]) -> Self:
         cells = size = 0
         for place, values in rows:
             check_size(columns=len(values))
-            row = [cell(value) for value in values]
+            row = list(map(cell, values))
             length = sum(map(len, row))
             if length:
                 self.rows.append(row)
@@ -53,6 +52,22 @@ class Table:
 
     def column(self, index: int) -> list[str]:
         return [row[index] if index < len(row) else "" for row in self.rows]
+
+    def cells(self, index: int) -> list[str]:
+        """A column that has been chosen, so that each of its cells must be usable."""
+        cells = self.column(index)
+        for row, value in enumerate(cells):
+            if isinstance(value, Unreadable):
+                raise DataError(f"{self.where(row)} has {value}")
+            if len(value) > MAX_TEXT:
+                raise DataError(f"{self.where(row)} has {len(value):,} characters, over the limit of {MAX_TEXT:,}")
+        return cells
+
+    def title(self, index: int) -> str:
+        return (self.names or [])[index] or f"column {index + 1}"
+
+    def saved_names(self, index: int) -> list[str] | None:
+        return self.class_names.get(self.title(index))
 
     def where(self, row: int) -> str:
         return f"{self.unit} {self.places[row]}"
@@ -100,13 +115,17 @@ def cell(value: object) -> str:
 def show(value: object) -> str:
     """Quoted, short and on one line."""
     text = str(value)
-    return repr(text if len(text) <= 40 else text[:37] + "...")
+    if len(text) > 40:
+        text = text[:37] + "..."
+    return repr(text)
 
 
-def listing(values: Iterable[object], most: int = 12) -> str:
+def listing(values: Iterable[object], most: int = 12, shown: Callable[[object], str] = show) -> str:
     values = list(values)
-    more = f" and {len(values) - most:,} more" if len(values) > most else ""
-    return ", ".join(map(show, values[:most])) + more
+    text = ", ".join(map(shown, values[:most]))
+    if len(values) > most:
+        text += f" and {len(values) - most:,} more"
+    return text
 
 
 @contextmanager

@@ -41,7 +41,8 @@ _NUMBER = re.compile(r"[-+]?\d{1,18}([.,]\d*)?(e[-+]?\d\d?)?", re.ASCII)
 def key(name: object) -> str:
     """The same for any case, spacing or punctuation, and for 1, +1 and 1.0."""
     text = unicodedata.normalize("NFKC", str(name)[:200]).casefold().strip().removeprefix("__label__")
-    if number := _NUMBER.fullmatch(text.replace("−", "-").strip("'")):
+    number = _NUMBER.fullmatch(text.replace("−", "-").strip("'"))
+    if number:
         return f"{Decimal(number[0].replace(',', '.')).normalize() + 0:f}"
     # Signs that follow a word tell classes apart (C, C++, C#), and 0/1 must not become a number.
     bare = re.sub(r"^#|[\s_\-./:*'\"()\[\]<>?!]", "", text)
@@ -65,9 +66,16 @@ def last_word(name: str) -> str:
     return "".join(re.findall(r"[A-Z]?[a-z]+|[A-Z]+|\d+", re.sub(r"\(.*\)", "", name[:200]))[-1:]).lower()
 
 
+def check_no_part(part: str | None) -> None:
+    if part is not None:
+        raise DataError("it has no sheets or splits; leave out --part")
+
+
 def choose_part(part: str | None, parts: Sequence[str], kind: str) -> str:
     """The one that --part names, or else the only one."""
-    found = [each for each in parts if each == part] or [e for e in parts if part is None or key(e) == key(part)]
+    if part in parts:
+        return str(part)
+    found = [name for name in parts if part is None or key(name) == key(part)]
     if len(found) == 1:
         return found[0]
     problem = f"it has several {kind}s" if part is None else f"it has no {kind} {show(part)}"

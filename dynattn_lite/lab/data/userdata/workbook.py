@@ -5,71 +5,72 @@ import re
 import warnings
 import zipfile
 from collections.abc import Iterator
-from functools import cache
 from typing import Any
 
 from ..sources import DataError
 from .table import Table, Unreadable, check_size, failing_as, show
-from .vocabulary import choose_part, has_usual_names, key
+from .vocabulary import choose_part
 
 _UNCOMPUTED = Unreadable("a formula with no saved result; open the workbook in a spreadsheet and save it again")
 
 
 @failing_as("it is not a whole xlsx workbook")
-def read_workbook(data: bytes, part: str | None, notes: list[str]) -> Table:
+def read_workbook(data: bytes, part: str | None) -> Table:
+    members = zipfile.ZipFile(io.BytesIO(data)).infolist()
+    if not any(member.filename.endswith("workbook.xml") for member in members):
+        raise DataError("it is a zip archive but no xlsx workbook; unpack it, or save the data as CSV or xlsx")
+    check_size(size=sum(member.file_size for member in members))  # zipfile never yields more than is stated
+    with warnings.catch_warnings(action="ignore"):  # about styles and extensions
+        sheets = _sheets(data, results=False)
+        names = list(sheets)
+        if part is None and len(sheets) > 1:
+            names = [name for name in names if _is_visible_table(sheets[name])]
+        name = choose_part(part, names or list(sheets), "sheet")
+        table = Table().fill(_rows(sheets[name], data))
+    if part is None and len(sheets) > 1:
+        table.notes.append(f"The sheet {show(name)} was read; --part chooses another.")
+    return table
+
+
+def _sheets(data: bytes, results: bool) -> dict[str, Any]:
+    """openpyxl gives either the formulas or their saved results."""
     import openpyxl
 
-    @cache
-    def book(computed: bool) -> Any:
-        return openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=computed, keep_links=False)
-
-    def rows(name: str, computed: bool, last: int | None = None) -> Iterator[Any]:
-        sheet = book(computed)[name]
+    sheets = {}
+    for sheet in openpyxl.load_workbook(
+        io.BytesIO(data), read_only=True, data_only=results, keep_links=False
+    ).worksheets:
         sheet.reset_dimensions()  # some writers state them wrongly, which would cut rows off
-        return sheet.iter_rows(max_row=last)
-
-    def values(name: str) -> Iterator[list[Any]]:
-        results = None  # the second reading, which only a sheet with formulas pays for
-        for number, row in enumerate(rows(name, False)):
-            check_size(rows=number)
-            if any(each.data_type == "f" for each in row):
-                results = results or enumerate(rows(name, True))
-                saved = next(cells for index, cells in results if index == number)
-                yield [_value(result, each.data_type == "f") for each, result in zip(row, saved, strict=True)]
-            else:
-                yield [_value(each) for each in row]
-
-    members = zipfile.ZipFile(io.BytesIO(data)).infolist()
-    if not any(each.filename.endswith("workbook.xml") for each in members):
-        raise DataError("it is a zip archive but no xlsx workbook; unpack it, or save the data as CSV or xlsx")
-    check_size(size=sum(each.file_size for each in members))  # zipfile never yields more than is stated
-    with warnings.catch_warnings(action="ignore"):  # about styles and extensions
-        sheets = book(False).worksheets
-        names = [each.title for each in sheets]
-        if part is None and len(names) > 1:
-            shown = [each.title for each in sheets if each.sheet_state == "visible"]
-            ranks = {name: _rank(rows(name, False, 50)) for name in shown}
-            names = [name for name in shown if ranks[name] == max(ranks.values())]
-        name = choose_part(part, names, "sheet")
-        if part is None and len(sheets) > 1:
-            notes.append(f"The sheet {show(name)} was read; --part chooses another.")
-        return Table().fill(enumerate(values(name), 1))
+        sheets[sheet.title] = sheet
+    return sheets
 
 
-def _rank(rows: Iterator[Any]) -> tuple[bool, bool]:
-    """Whether a sheet holds a table, and whether that has the usual column names."""
-    filled = [cells for row in rows if len(cells := [key(each.value) for each in row if each.value is not None]) > 1]
-    return len(filled) > 1, any(map(has_usual_names, filled))
+def _is_visible_table(sheet: Any) -> bool:
+    rows = sheet.iter_rows(max_row=50, values_only=True)
+    return sheet.sheet_state == "visible" and any(len(row) - row.count(None) > 1 for row in rows)
 
 
-def _value(cell: Any, formula: bool = False) -> Any:
-    value = cell.value
-    if value is None:
-        return _UNCOMPUTED if formula and cell.data_type == "n" else None
-    if isinstance(value, str):
-        if cell.data_type == "e":
-            return None
-        return re.sub("_x(00[01][0-9A-F])_", lambda code: chr(int(code[1], 16)), value) if "_x" in value else value
-    if type(value) is int and not cell.number_format.strip("0"):
-        return str(value).zfill(len(cell.number_format))  # 7 shown as 007
-    return str(value).upper() if isinstance(value, bool) else value
+def _rows(sheet: Any, data: bytes) -> Iterator[tuple[int, list[Any]]]:
+    results = None  # a second reading, which only a sheet with formulas pays for
+    for number, row in enumerate(sheet.iter_rows(), 1):
+        check_size(rows=number)
+        saved = row
+        if any(cell.data_type == "f" for cell in row):
+            results = results or enumerate(_sheets(data, results=True)[sheet.title].iter_rows(), 1)
+            saved = next(cells for index, cells in results if index == number)
+        yield number, list(map(_value, row, saved))
+
+
+def _value(written: Any, saved: Any) -> Any:
+    value = saved.value
+    if value is None and written.data_type == "f" and saved.data_type == "n":
+        return _UNCOMPUTED
+    if saved.data_type == "e":  # such as #N/A
+        return None
+    if isinstance(value, str):  # Excel escapes control characters
+        return re.sub("_x(00[01][0-9A-F])_", lambda code: chr(int(code[1], 16)), value)
+    if isinstance(value, bool):
+        return str(value).upper()
+    if isinstance(value, int) and not saved.number_format.strip("0"):
+        return str(value).zfill(len(saved.number_format))  # 7 shown as 007
+    return value
