@@ -12,6 +12,7 @@ from .table import Table, Unreadable, failing_as, show
 from .vocabulary import is_unnamed
 
 QUOTES = {"double": '"', "single": "'", "none": ""}
+_RARE = "@~"  # delimiters that lose a tie, because texts hold them too
 _SAMPLE = 100_000  # characters
 _FASTTEXT = re.compile(r"(?<!\S)__label__[^\s,;|]+(?!\S)")
 _NUMBERED = re.compile(r"^[-+]?\d+ (?![\t,;|])")
@@ -57,7 +58,7 @@ def read_delimited(text: str, delimiter: str | None, quote: str | None) -> Table
 def _possible_delimiters(lines: list[str]) -> str:
     """Every tweet may start with an @, so a mark that opens a word on most lines is no delimiter."""
     delimiters = "\t,;|"
-    for mark in "@~":
+    for mark in _RARE:
         opens_a_word = re.compile(rf"(?<![^\s,;|\"']){mark}\w")
         if not _most(lines, opens_a_word.search):
             delimiters += mark
@@ -76,7 +77,8 @@ def _best_dialects(sample: str, delimiters: str) -> list[Any]:
 
 
 def _only_delimiter(dialects: list[Any]) -> str:
-    delimiters = sorted({dialect.delimiter for dialect in dialects} - {""})
+    found = {dialect.delimiter for dialect in dialects} - {""}
+    delimiters = sorted(found - set(_RARE) or found)
     if not delimiters:
         raise DataError(_NO_LABELS)
     if len(delimiters) > 1:
