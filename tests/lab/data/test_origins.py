@@ -2,20 +2,25 @@
 
 import gzip
 import hashlib
+import io
 import json
 import os
+import tarfile
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
+from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 
 import pytest
 
 from dynattn_lite.lab import Data
-from dynattn_lite.lab.data import DataError, lexicons, origins
+from dynattn_lite.lab.data import DataError, download, lexicons, origins
 from dynattn_lite.lab.data.sources import SOURCES, read_file
 from dynattn_lite.lab.support import keys, paths
 
+ARCHIVE = "/tar.gz/" + origins.ORIGINS["enron"].repository.rpartition("/")[2]
 USERS_MIRROR = os.environ.get("DYNATTN_MIRROR")  # read before the session replaces it
 # A file as each origin writes it, and the text that it must give.
 FILES = {
@@ -52,17 +57,41 @@ def lines(texts):
     return "".join(json.dumps({"text": text, "label": label}) + "\n" for text, label in texts).encode()
 
 
+def archive(files):
+    out = io.BytesIO()
+    with tarfile.open(fileobj=out, mode="w:gz") as tar:
+        for path, content in {"README.md": b"other", **files}.items():
+            member = tarfile.TarInfo(f"repository-commit/{path}")
+            member.size = len(content)
+            tar.addfile(member, io.BytesIO(content))
+    return out.getvalue()
+
+
+@pytest.fixture
+def waits(monkeypatch):
+    waits = []
+    monkeypatch.setattr(download, "time", SimpleNamespace(sleep=waits.append, time=time.time))
+    return waits
+
+
 @pytest.fixture
 def mirror(monkeypatch, tmp_path):
-    """Serves what `offer` is given. `faults` maps the end of a path to what goes wrong with it."""
-    served, listings, faults, asked = {}, {}, {}, []
+    """Serves what `offer` is given. `faults` maps the end of a path to what goes wrong with it.
+
+    Each of `pauses` is the Retry-After of one 429.
+    """
+    served, listings, faults, asked, pauses = {}, {}, {}, [], []
 
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             asked.append(self.path)
-            content = served[self.path]
+            content = served.get(self.path, b"")
             fault = next((fault for end, fault in faults.items() if self.path.endswith(end)), None)
-            self.send_response(503 if fault == "busy" else 200)
+            if pauses:
+                self.send_response(429)
+                self.send_header("Retry-After", pauses.pop(0))
+            else:
+                self.send_response({"busy": 503, "absent": 404}.get(fault, 200))
             self.send_header("Content-Length", str(len(content)))
             self.end_headers()
             self.wfile.write({"cut": content[:9], "altered": content.swapcase()}.get(fault, content))
@@ -72,6 +101,8 @@ def mirror(monkeypatch, tmp_path):
 
     def offer(name, files, makes, rows=None):
         served.update({f"/{origins.ORIGINS[name].repository}/{path}": content for path, content in files.items()})
+        repository, _, commit = origins.ORIGINS[name].repository.rpartition("/")
+        served[f"/{repository}/tar.gz/{commit}"] = archive(files)
         downloads, makes = ({path: sha(content) for path, content in each.items()} for each in (files, makes))
         listings[name] = {"downloads": downloads, "makes": makes, "rows": rows}
 
@@ -81,7 +112,9 @@ def mirror(monkeypatch, tmp_path):
         monkeypatch.setenv("DYNATTN_MIRROR", live)
         monkeypatch.setenv("DYNATTN_CACHE_DIR", str(tmp_path / "cache"))
         monkeypatch.setattr(origins, "listing", listings.__getitem__)
-        yield SimpleNamespace(offer=offer, faults=faults, asked=asked, dead=dead, live=live, listings=listings)
+        yield SimpleNamespace(
+            offer=offer, faults=faults, asked=asked, pauses=pauses, dead=dead, live=live, listings=listings
+        )
         server.shutdown()
 
 
@@ -117,25 +150,54 @@ def test_a_corpus_is_downloaded_once_and_shows_its_terms(mails, mirror, capsys):
     assert not data.is_local and not mirror.asked and not paths.cache().exists()
     assert sorted(data.texts()) == mails
     shown = capsys.readouterr()
-    assert "Terms: none stated" in shown.err and "/60" in shown.err and not shown.out
+    assert "Terms: none stated" in shown.err and not shown.out
     assert data.is_local and data.count() == 20
     assert data.part("train").count() + data.part("validation").count() == 30
-    assert len(mirror.asked) == 60 and not capsys.readouterr().err
+    assert len(mirror.asked) == 1 and not capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
-    ("fault", "cause"), [("altered", "wrong SHA-256"), ("cut", "cut short"), ("busy", "503"), ("offline", "refused")]
+    ("fault", "cause"), [("altered", "not a whole"), ("cut", "cut short"), ("busy", "503"), ("offline", "refused")]
 )
-def test_a_failure_is_one_line_and_the_next_try_resumes(fault, cause, mails, mirror, monkeypatch):
-    mirror.faults["/30.txt"] = fault
+def test_a_failure_is_one_line_and_the_next_try_works(fault, cause, mails, mirror, monkeypatch):
+    mirror.faults[ARCHIVE] = fault
     monkeypatch.setenv("DYNATTN_MIRROR", mirror.dead if fault == "offline" else mirror.live)
-    with pytest.raises(DataError, match=rf"\Acannot download http://127\S+\.txt: .*{cause}.*DYNATTN_DATA_DIR\Z"):
+    with pytest.raises(DataError, match=rf"\Acannot download http://127\S+: .*{cause}.*DYNATTN_DATA_DIR\Z"):
         Data("enron").texts()
     assert not Data("enron").is_local
     mirror.faults.clear()
     monkeypatch.setenv("DYNATTN_MIRROR", mirror.live)
     assert sorted(Data("enron").texts()) == mails
-    assert len(mirror.asked) == 60 + (fault != "offline")
+
+
+def test_each_file_in_an_archive_is_checked(mails, mirror):
+    mirror.listings["enron"]["downloads"]["enron1/ham/30.txt"] = sha(b"another")
+    with pytest.raises(DataError, match=r"30\.txt is missing or has the wrong SHA-256"):
+        Data("enron").texts()
+
+
+def test_a_mirror_of_single_files_serves_too_and_resumes(mails, mirror):
+    mirror.faults.update({ARCHIVE: "absent", "/30.txt": "altered"})
+    with pytest.raises(DataError, match=r"30\.txt: .*wrong SHA-256"):
+        Data("enron").texts()
+    del mirror.faults["/30.txt"]
+    assert sorted(Data("enron").texts()) == mails
+    assert sum(path.endswith(".txt") for path in mirror.asked) == 61
+
+
+@pytest.mark.parametrize("name", ["enron", "counter-fitted"])
+def test_a_429_is_retried_no_sooner_than_the_server_says(name, mails, neighbours, mirror, waits):
+    mirror.pauses += ["7", formatdate(time.time() + 200, usegmt=True), "soon"]
+    assert origins.fetch(name)
+    assert waits == [7, pytest.approx(170, abs=30), 40] and len(mirror.asked) == 4
+
+
+@pytest.mark.parametrize(("pauses", "message"), [(["1800"], "pause of 30 minutes"), (["1"] * 5, "429")])
+def test_a_long_or_endless_block_ends_the_download(pauses, message, mails, mirror, waits):
+    mirror.pauses += pauses
+    with pytest.raises(DataError, match=message):
+        origins.fetch("enron")
+    assert len(mirror.asked) == len(pauses) == len(waits) + 1
 
 
 def test_a_mirror_that_is_no_address_is_named(mails, monkeypatch):
@@ -160,7 +222,7 @@ def test_a_damaged_cache_is_rebuilt(content, mails):
 def test_two_readers_at_once_share_one_download(mails, mirror):
     with ThreadPoolExecutor(2) as pool:  # each takes the file lock for itself, as a process would
         assert list(pool.map(lambda _: sorted(Data("enron").texts()), range(2))) == [mails, mails]
-    assert len(mirror.asked) == 60
+    assert len(mirror.asked) == 1
 
 
 def test_the_users_folder_comes_first(mails, neighbours, mirror, put):
