@@ -10,7 +10,7 @@ from ..data import Text, labelled
 from ..data.userdata import is_table, read_labelled
 
 _UNBALANCED_RATIO = 1.5  # of the largest class to the smallest
-_MOST_HELD_OUT = 200  # of each class
+_MOST_HELD_OUT = 300  # of each class
 
 
 def read_rows(texts: Any, labels: Iterable[Any] | None, classes: Sequence[str]) -> list[Text]:
@@ -39,16 +39,22 @@ def is_unbalanced(rows: Sequence[Text]) -> bool:
 
 
 def choose_held_out(rows: Sequence[Text], seed: int) -> list[Text]:
-    """A random tenth of each class, or a quarter if the classes are unbalanced, for they then set the threshold too."""
-    one_in = 4 if is_unbalanced(rows) else 10
+    """A random tenth of each class. Unbalanced classes give more, because those texts also set the threshold."""
     distinct: dict[int | None, dict[str, Text]] = defaultdict(dict)
     for row in rows:
         distinct[row.label].setdefault(_normalized(row.text), row)
+    smallest = min(map(len, distinct.values()))
     rng = random.Random(f"held out {seed}")
     held_out = []
     for by_text in distinct.values():
-        count = min(len(by_text) // one_in, _MOST_HELD_OUT)
-        held_out += rng.sample(list(by_text.values()), count)
+        size = len(by_text)
+        if not is_unbalanced(rows):
+            count = size // 10
+        elif size < 4 * smallest:
+            count = size // 4
+        else:
+            count = size // 2  # an epoch would not draw all of this class's texts anyway
+        held_out += rng.sample(list(by_text.values()), min(count, _MOST_HELD_OUT))
     return held_out
 
 

@@ -20,8 +20,8 @@ from ..serving.models import max_tokens
 _ALLOWED_LOSS = 0.05  # of a class's recall
 _FALSE_ALARMS = 0.05  # at most, for a model whose every class has lost just the allowed share
 _LEAST_ABOVE_CHANCE = 0.1
-_SLACK = 0.2  # the share by which a class may add to its errors, to spare the others
-_SMOOTHING = 0.15  # a text within about this share of the usual margin from the threshold counts as partly right
+_SLACK = 0.02  # the recall that the commonest class gives up, to spare the rarest
+_SMOOTHING = 0.1  # a text within about this share of the usual margin from the threshold counts as partly right
 
 
 class Answers(NamedTuple):
@@ -101,8 +101,7 @@ def best_offsets(before: Answers, after: Answers, rarity: Tensor) -> Tensor:
     if before.is_trained():
         # A rare class's few texts say little, so classes count by their number. The common class then decides,
         # and it gives up a little recall, or the rare class would bear all that training has cost.
-        slack = (_SLACK * (1 - before.recall())).clamp(max=_ALLOWED_LOSS / 2)
-        targets = _smooth_recall(before, before.margin()) - slack
+        targets = _smooth_recall(before, before.margin()) - _SLACK * (1 - rarity)
         weights = before.counts()
     else:
         targets = weights = torch.ones(after.n_classes)
