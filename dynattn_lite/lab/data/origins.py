@@ -113,6 +113,7 @@ def fetch(name: str) -> tuple[Path, ...]:
         print(
             f"Downloading {name} from {origin.repository.rpartition('/')[0]}. Terms: {origin.terms}.", file=sys.stderr
         )
+        downloads.mkdir(exist_ok=True)
         files = download(origin.repository, listed["downloads"], downloads)
         for file, checksum in listed["makes"].items():
             content = corpus(texts_in(name, files), listed["rows"][file]) if origin.texts else word_list(*files)
