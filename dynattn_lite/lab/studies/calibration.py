@@ -147,8 +147,8 @@ def contest(victim: Victim, data: OwnData, seed: int) -> Contest:
         by_label[row.label].append(row)
     in_turn = [row for row in chain(*zip_longest(*by_label.values())) if row is not None]
     attacked = OwnData.of(in_turn[:ATTACKED_TEXTS], data.classes, data.split).shortened(ATTACKED_WORDS)
-    sizes = {"n": len(attacked.rows), "clean": len(data.rows)}
-    return Contest(victim, data, **sizes, seed=seed, draws=CHOOSING_DRAWS, attacked=attacked)
+    n, clean = len(attacked.rows), len(data.rows)
+    return Contest(victim, data, n=n, clean=clean, seed=seed, draws=CHOOSING_DRAWS, attacked=attacked)
 
 
 def check_max_drop(max_drop: Any) -> None:

@@ -50,8 +50,8 @@ def choose_setting(lab: Runner, profile: Profile, victim: Victim, seed: int = 0,
     corpus = data or victim.data
     if corpus is None:
         raise ValueError(f"{victim.name} is used as it is, so name the corpus whose validation texts choose a setting")
-    sizes = {"n": max(1, profile.validation // 5), "clean": profile.validation}
-    contest = Contest(victim, corpus.part("validation"), **sizes, seed=seed, draws=CHOOSING_DRAWS)
+    texts, attacked = corpus.part("validation"), max(1, profile.validation // 5)
+    contest = Contest(victim, texts, n=attacked, clean=profile.validation, seed=seed, draws=CHOOSING_DRAWS)
     trials = contest.try_out(lab, profile.recipe("textfooler"), {"tuned": [(each,) for each in GRID]})
     (setting,) = chosen(trials).setting["tuned"]
 
