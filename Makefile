@@ -3,6 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 RUN := runs/$(PROFILE)
 SITE ?= .
+OUT ?= runs/gpu-check
 EXECUTE := $(BIN)/dynattn run --profile $(PROFILE) --out $(RUN) $(if $(JOBS),--jobs $(JOBS))
 CHAPTERS := $(sort $(wildcard notebooks/[0-9]*.ipynb))
 LIVE := $(firstword $(CHAPTERS))
@@ -11,7 +12,7 @@ INSTALL := $(if $(UV),$(BIN)/uv pip install --python $(BIN)/python,$(BIN)/pip in
 SMOKE_PARTS := $(addprefix smoke-,1-9 18-99 10-13 14-17)
 
 .PHONY: setup book live-chapters recorded-chapters site browser-tests test lint unit-tests newest-transformers
-.PHONY: emulated-gpu style types smoke smoke-site empty-smoke $(SMOKE_PARTS)
+.PHONY: emulated-gpu gpu-check style types smoke smoke-site empty-smoke $(SMOKE_PARTS)
 
 setup: .venv/.ready
 
@@ -68,11 +69,23 @@ unit-tests: setup
 emulated-gpu: setup
 	$(BIN)/pytest --quiet --emulate-gpu -m gpu
 
+# For a machine with a GPU and perhaps no network. It installs nothing, so $(PYTHON) needs torch, transformers, pytest
+# and hypothesis. The tables are written even if a test fails. EMULATED=1 rehearses it, and its figures mean nothing.
+gpu-check: export PYTHONPATH := $(CURDIR):$(PYTHONPATH)
+gpu-check: export HF_HUB_OFFLINE := 1
+gpu-check:
+	mkdir -p $(OUT)
+	status=0; \
+	$(PYTHON) -m pytest --quiet $(if $(EMULATED),--emulate-gpu) --junitxml $(OUT)/tests.xml -k "gpu or cuda" \
+		tests/core/test_devices.py tests/core/test_fused.py || status=1; \
+	$(PYTHON) $(if $(EMULATED),tests/emulated_gpu.py) benchmarks/gpu_check.py $(OUT) $(if $(EMULATED),--tiny) || status=1; \
+	exit $$status
+
 # TextAttack holds .venv to transformers 4, so the newest release is laid over it in a folder of its own.
 newest-transformers: setup
 	$(INSTALL) $(if $(UV),,--no-warn-conflicts) --upgrade --target .venv/newest "transformers>=5,<6"
 	PYTHONPATH=.venv/newest $(BIN)/python -c "import transformers as t; print(t.__version__); assert t.__version__[0] == '5'"
-	PYTHONPATH=.venv/newest $(BIN)/pytest --quiet tests/core
+	PYTHONPATH=.venv/newest $(BIN)/pytest --quiet tests/core tests/lab/serving
 
 smoke: $(SMOKE_PARTS)
 	$(MAKE) smoke-site

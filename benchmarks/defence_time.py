@@ -6,7 +6,6 @@ the tokenizer's.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from contextlib import nullcontext
 from functools import partial
 
@@ -56,12 +55,12 @@ def ratios(checkpoint: str, texts: int) -> dict[str, str]:
 def main() -> None:
     settings = options(__doc__, texts=60)
     torch.set_num_threads(1)
-    found = {model: ratios(checkpoint, settings.texts) for model, checkpoint in MODELS.items()}
-    rows: list[Mapping[str, object]] = [
-        {"device": device_label("cpu"), "defence": name, **{model: each[name] for model, each in found.items()}}
-        for name in found["MiniLM"]
-    ]
-    show("defence_time", rows, settings.save)
+    rows: dict[str, dict[str, str]] = {}
+    for model, checkpoint in MODELS.items():
+        for name, found in ratios(checkpoint, settings.texts).items():
+            row = rows.setdefault(name, {"device": device_label("cpu"), "defence": name})
+            row[model] = found
+    show("defence_time", list(rows.values()), settings.save)
 
 
 if __name__ == "__main__":

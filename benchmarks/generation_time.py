@@ -7,7 +7,8 @@ from collections.abc import Mapping
 from functools import partial
 
 import torch
-from report import device_label, in_turns, options, ratio, show
+from passes import in_turns
+from report import device_label, options, ratio, show
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from dynattn_lite import defend

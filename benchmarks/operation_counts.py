@@ -11,15 +11,15 @@ from typing import Any
 from unittest.mock import patch
 
 import torch
-from report import GPU_BATCHES, options, show
+from passes import GPU_BATCHES, bare_tokenizer
+from report import options, show
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
-from transformers import AutoModel, AutoTokenizer, BertConfig
+from transformers import AutoModel, BertConfig
 
 from dynattn_lite import Defence, DefensiveDropout, DynamicAttention, defend
 from dynattn_lite.engine import refusals
-from dynattn_lite.lab.studies.profiles import BERT_BASE
 
 LAYERS = 12
 DEFENCES = {"stock": (), "dynamic attention": (DynamicAttention(),), "fusion": (DynamicAttention(), DefensiveDropout())}
@@ -40,25 +40,33 @@ class Tally(TorchDispatchMode):
             result = torch.empty_like(args[0])
         else:
             with self:  # a product, for one, may copy its inputs first
-                if (result := func.decompose(*args, **kwargs)) is not NotImplemented:
-                    return result
+                result = func.decompose(*args, **kwargs)
+            if result is not NotImplemented:
+                return result
             result = func(*args, **kwargs)
-        written = [each for each in tree_leaves(result) if isinstance(each, Tensor) and each.is_meta]
-        if written and not func.is_view and name != "_unsafe_view" and "empty" not in name:
-            looks_up = name in ("embedding", "index_select")  # which reads only the rows that it returns
-            read = [each for each in tree_leaves((result, args[1:]) if looks_up else args) if isinstance(each, Tensor)]
-            self.operations += 1
-            self.bytes += sum(min(each.nbytes, each.untyped_storage().nbytes()) for each in (*read, *written))
+        written = _tensors(result)
+        if func.is_view or name == "_unsafe_view" or "empty" in name or not any(each.is_meta for each in written):
+            return result
+        read = _tensors(args)
+        if name in ("embedding", "index_select"):  # a look-up reads only the rows that it returns
+            read = _tensors((result, args[1:]))
+        self.operations += 1
+        for tensor in read + written:
+            self.bytes += min(tensor.nbytes, tensor.untyped_storage().nbytes())  # an expanded tensor is read once
         return result
 
 
-def count(defences: Sequence[Defence], tokenizer: Any, texts: int, tokens: int, layers: int) -> Tally:
+def _tensors(tree: Any) -> list[Tensor]:
+    return [each for each in tree_leaves(tree) if isinstance(each, Tensor)]
+
+
+def count(defences: Sequence[Defence], *, texts: int, tokens: int, layers: int) -> Tally:
     with torch.device("meta"):
         model = AutoModel.from_config(BertConfig(num_hidden_layers=layers), attn_implementation="sdpa").half().eval()
         ids = torch.empty(texts, tokens, dtype=torch.long)
     with (
         patch.object(refusals, "_has_no_values", return_value=False),
-        defend(model, *defences, tokenizer=tokenizer) if defences else nullcontext(),
+        defend(model, *defences, tokenizer=bare_tokenizer()) if defences else nullcontext(),
         torch.inference_mode(),
         Tally() as tally,
     ):
@@ -68,14 +76,12 @@ def count(defences: Sequence[Defence], tokenizer: Any, texts: int, tokens: int, 
 
 def main() -> None:
     settings = options(__doc__)
-    tokenizer = AutoTokenizer.from_pretrained(BERT_BASE)
     rows: list[Mapping[str, object]] = []
     for texts, tokens in GPU_BATCHES:
-        found = {
-            name: [count(defences, tokenizer, texts, tokens, layers) for layers in (LAYERS - 1, LAYERS)]
-            for name, defences in DEFENCES.items()
-        }
-        for name, (fewer, whole) in found.items():
+        stock = count((), texts=texts, tokens=tokens, layers=LAYERS)
+        for name, defences in DEFENCES.items():
+            whole = count(defences, texts=texts, tokens=tokens, layers=LAYERS)
+            fewer = count(defences, texts=texts, tokens=tokens, layers=LAYERS - 1)
             rows.append(
                 {
                     "batch": f"{texts} × {tokens} tokens",
@@ -83,7 +89,7 @@ def main() -> None:
                     "operations a layer": whole.operations - fewer.operations,
                     "operations a pass": whole.operations,
                     "bytes a pass": f"{whole.bytes / 1e9:.2f} GB",
-                    "bytes / stock": f"{whole.bytes / found['stock'][1].bytes:.2f}×",
+                    "bytes / stock": f"{whole.bytes / stock.bytes:.2f}×",
                 }
             )
     show("operation_counts", rows, settings.save)

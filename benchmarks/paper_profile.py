@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import product
 from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
@@ -42,21 +43,26 @@ def forecasts() -> list[Mapping[str, object]]:
     classifier, (writer, talks) = PAPER.victim("amazon"), PAPER.generation("french")
     recipes = [PAPER.recipe(name) for name in ("textbugger", "textfooler", "pwws")]
     defences = paper_defences(DynamicAttention()).values()
-    attacks: dict[str, list[Experiment]] = {
-        "Table IV's attacks on one BERT-large": [
-            Attack(classifier, reviews, recipe, defence, n=n) for recipe in recipes for defence in defences
-        ],
-        "Table VII's attacks on one T5-base task": [Attack(writer, talks, each, n=n) for each in recipes[:2]],
+    table_4: list[Experiment] = []
+    for recipe, defence in product(recipes, defences):
+        table_4.append(Attack(classifier, reviews, recipe, defence, n=n))
+    table_7: list[Experiment] = [Attack(writer, talks, recipe, n=n) for recipe in recipes[:2]]
+    scale = PAPER.texts("amazon") / n
+    millions = len(reviews.part("train").texts()) / 1e6
+    work = {
+        "Table IV's attacks on one BERT-large": estimate.querying(table_4) * scale,
+        "Table VII's attacks on one T5-base task": estimate.querying(table_7) * scale,
+        "Fine-tuning BERT-large, per million reviews": estimate.training(classifier) / millions,
     }
-    work = {name: estimate.querying(each) * PAPER.texts("amazon") / n for name, each in attacks.items()}
-    work["Fine-tuning BERT-large, per million reviews"] = (
-        estimate.training(classifier) * 1e6 / len(reviews.part("train").texts())
-    )
-    device = f"hours on {hardware.device_name()}" + ", one core" * (hardware.device().type == "cpu")
-    return [
-        {"work": name, "petaFLOP": _rough(each / 1e15), device: _rough(each / estimate.operations_per_second() / 3600)}
-        for name, each in work.items()
-    ]
+
+    heading = f"hours on {hardware.device_name()}"
+    if hardware.device().type == "cpu":
+        heading += ", one core"
+    rows: list[Mapping[str, object]] = []
+    for name, operations in work.items():
+        hours = operations / estimate.operations_per_second() / 3600
+        rows.append({"work": name, "petaFLOP": _rough(operations / 1e15), heading: _rough(hours)})
+    return rows
 
 
 def _rough(value: float) -> str:

@@ -25,7 +25,8 @@ def main() -> None:
         ),
     }
     plan = {name: experiment for name, (experiment, _) in measures.items()}
-    full, half = (Lab("runs/book", jobs=settings.jobs, precision=each).run(plan) for each in ("float32", "bfloat16"))
+    full = Lab("runs/book", jobs=settings.jobs, precision="float32").run(plan)
+    half = Lab("runs/book", jobs=settings.jobs, precision="bfloat16").run(plan)
     rows: list[Mapping[str, object]] = []
     for name, (_, measure) in measures.items():
         if full[name].attrs["made_by"] | {"precision": "bfloat16"} != half[name].attrs["made_by"]:

@@ -1,24 +1,22 @@
-"""What the benchmarks share: paired timings, and a table that is printed or saved."""
+"""What the benchmarks share: their options, ratios of paired timings, and a table that is printed or saved."""
 
 from __future__ import annotations
 
 import argparse
-import time
-from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import torch
+from passes import seconds as seconds
 
 from dynattn_lite.lab import metrics
 from dynattn_lite.lab.metrics import Estimate
 from dynattn_lite.lab.support import hardware
 
 RESULTS = Path(__file__).parents[1] / "data" / "results"
-DEVICES = ["cpu", *(["cuda"] if torch.cuda.is_available() else [])]
-GPU_BATCHES = ((256, 128), (64, 512), (1, 128))  # texts and tokens
+DEVICES = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
 
 
 def options(description: str | None, **counts: int) -> argparse.Namespace:
@@ -28,28 +26,6 @@ def options(description: str | None, **counts: int) -> argparse.Namespace:
     for name, default in counts.items():
         parser.add_argument(f"--{name}", type=int, default=default, help=f"default: {default}")
     return parser.parse_args()
-
-
-def seconds(work: Callable[[], object]) -> float:
-    wait = torch.cuda.synchronize if torch.cuda.is_available() else lambda: None
-    wait()
-    start = time.perf_counter()
-    work()
-    wait()
-    return time.perf_counter() - start
-
-
-@torch.inference_mode()
-def in_turns(
-    work: Callable[[], object], defence: Callable[[], AbstractContextManager[object]], pairs: int
-) -> tuple[list[float], list[float]]:
-    """The times with the defence, and without."""
-    times: dict[bool, list[float]] = {True: [], False: []}
-    for pair in range(pairs + 1):
-        for defended in (pair % 2 == 0, pair % 2 == 1):  # taking turns to go first cancels drift
-            with defence() if defended else nullcontext():
-                times[defended].append(seconds(work))
-    return times[True][1:], times[False][1:]  # the first pair warms up
 
 
 def geometric_mean(over: list[float], under: list[float]) -> Estimate:
@@ -67,20 +43,24 @@ def device_label(device: str) -> str:
     return hardware.device_name() if device == hardware.device().type else "CPU"
 
 
-def show(name: str, rows: list[Mapping[str, object]], save: bool, cases: str | None = None) -> None:
+def show(name: str, rows: Sequence[Mapping[str, object]], save: bool, cases: str | None = None) -> None:
     """Saving replaces these devices' rows. With `cases`, it spares those that have another value in that column."""
     table = pd.DataFrame(rows)
     print(table.to_string(index=False))
-    if save:
-        path = RESULTS / "benchmarks" / f"{name}.csv"
-        path.parent.mkdir(parents=True, exist_ok=True)
-        if "device" in table and path.exists():
-            saved = pd.read_csv(path, dtype=str)
-            replaced = _is_cpu(saved).isin(_is_cpu(table))
-            kept = saved[~(replaced & saved[cases].isin(table[cases].astype(str)) if cases else replaced)]
-            table = pd.concat([kept.dropna(axis="columns", how="all"), table]) if len(kept) else table
-            table = table.iloc[np.argsort(~_is_cpu(table).to_numpy(), kind="stable")]
-        table.to_csv(path, index=False)
+    if not save:
+        return
+    path = RESULTS / "benchmarks" / f"{name}.csv"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if "device" in table and path.exists():
+        saved = pd.read_csv(path, dtype=str)
+        replaced = _is_cpu(saved).isin(_is_cpu(table))
+        if cases:
+            replaced &= saved[cases].isin(table[cases].astype(str))
+        kept = saved[~replaced].dropna(axis="columns", how="all")
+        if len(kept):
+            table = pd.concat([kept, table])
+        table = table.iloc[np.argsort(~_is_cpu(table).to_numpy(), kind="stable")]  # the CPU's rows come first
+    table.to_csv(path, index=False)
 
 
 def _is_cpu(table: pd.DataFrame) -> pd.Series:

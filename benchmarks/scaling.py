@@ -5,6 +5,7 @@ from __future__ import annotations
 import multiprocessing
 import resource
 from collections.abc import Mapping
+from itertools import product
 from tempfile import TemporaryDirectory
 
 from report import options, ratio, seconds, show
@@ -28,12 +29,13 @@ def main() -> None:
     settings = options(__doc__, texts=8, pairs=2)
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
         pool.apply(run, (1, 0))  # trains the victim, if need be
-        many, few = (pool.starmap(run, [(k * settings.texts, s) for s in range(settings.pairs)], 1) for k in (10, 1))
+        seeds = range(settings.pairs)
+        many = pool.starmap(run, product([10 * settings.texts], seeds), chunksize=1)
+        few = pool.starmap(run, product([settings.texts], seeds), chunksize=1)
     label = f"{10 * settings.texts} texts / {settings.texts} texts"
-    rows: list[Mapping[str, object]] = [
-        {"measure": name, label: ratio([each[i] for each in many], [each[i] for each in few])}
-        for i, name in enumerate(["time", "queries", "peak memory"])
-    ]
+    rows: list[Mapping[str, object]] = []
+    for index, name in enumerate(["time", "queries", "peak memory"]):
+        rows.append({"measure": name, label: ratio([each[index] for each in many], [each[index] for each in few])})
     show("scaling", rows, settings.save)
 
 

@@ -1,5 +1,7 @@
 """An emulated T4, on which the CUDA branches run without a GPU: ``pytest --emulate-gpu``.
 
+A script runs on it with ``python tests/emulated_gpu.py SCRIPT ARGUMENTS``.
+
 Every tensor stays on the CPU. A mark on its storage says that it counts as being on ``cuda:0``, and a
 `TorchFunctionMode` keeps the marks and raises the errors that CUDA would raise: for mixed devices, for ``.numpy()``,
 for a wait while waits are forbidden, and for a tensor that is too large.
@@ -8,8 +10,11 @@ It says nothing about CUDA's kernels, rounding or speed. It cannot be switched o
 processes, and ``torch.compile`` cannot run under it.
 """
 
+import runpy
+import sys
 import threading
 from contextlib import nullcontext
+from pathlib import Path
 from types import SimpleNamespace
 
 import torch
@@ -189,8 +194,8 @@ def install():
         get_rng_state=lambda *_: torch.get_rng_state(),  # its draws come from the CPU's generator
         set_rng_state=lambda saved, *_: torch.set_rng_state(saved),
         set_sync_debug_mode=lambda mode: setattr(state, "waits_forbidden", mode == "error"),
-        memory_allocated=lambda *_: 0,
-        max_memory_allocated=lambda *_: 0,
+        memory_allocated=lambda *_: 0,  # memory is not counted
+        max_memory_allocated=lambda *_: MEMORY,
     )
     idle = ["_lazy_init", "synchronize", "empty_cache", "manual_seed_all", "reset_peak_memory_stats"]
     vars(torch.cuda).update(dict.fromkeys(idle, nothing))
@@ -205,3 +210,10 @@ def install():
 
     threading.Thread._bootstrap_inner = bootstrap_on_device
     EmulatedDevice().__enter__()
+
+
+if __name__ == "__main__":
+    install()
+    del sys.argv[0]
+    sys.path[0] = str(Path(sys.argv[0]).parent)
+    runpy.run_path(sys.argv[0], run_name="__main__")

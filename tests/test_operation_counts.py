@@ -2,7 +2,6 @@ import importlib
 from pathlib import Path
 
 import pytest
-import tiny
 import torch
 
 
@@ -22,8 +21,9 @@ def test_the_tally_sees_hidden_copies_and_no_views(counts):
 @pytest.mark.parametrize("batch", [(256, 128), (64, 512), (1, 128)])
 def test_a_layer_adds_at_most_12_operations_and_a_pass_hashes_nothing_on_the_device(counts, batch):
     def added(layers):
-        stock, defended = (counts.DEFENCES[name] for name in ("stock", "dynamic attention"))
-        stock, defended = (counts.count(each, tiny.tokenizer(), *batch, layers) for each in (stock, defended))
+        sizes = {"texts": batch[0], "tokens": batch[1], "layers": layers}
+        stock = counts.count((), **sizes)
+        defended = counts.count(counts.DEFENCES["dynamic attention"], **sizes)
         return defended.operations - stock.operations
 
     one, two = added(1), added(2)
