@@ -65,6 +65,9 @@ def _install(source: str) -> None:
         if module.partition(".")[0] == _REPLACED_WHILE_LOADED:
             del sys.modules[module]
     importlib.invalidate_caches()
+    # Colab's `requests` works with the new chardet, but would warn of its version in every new process.
+    filters = os.environ.get("PYTHONWARNINGS", "")
+    os.environ["PYTHONWARNINGS"] = f"{filters},ignore:urllib3 (::requests".lstrip(",")
 
 
 def _from_first_error(output: str) -> str:
