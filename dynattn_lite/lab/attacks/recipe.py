@@ -21,6 +21,8 @@ ATTACKS = {
     "textfooler": _Traits("counter-fitted-large", 2),
     "textbugger": _Traits("counter-fitted-large", 2.5),
     "a2t": _Traits("counter-fitted", 1),  # only the smaller list guarantees the cosine of 0.8 that A2T asks for
+    "deepwordbug": _Traits(None, 2),
+    "bae": _Traits(None, 3),
 }
 _UNKNOWN_ATTACK = _Traits(None, 8)
 _OUR_ATTACKS = ("greedy", "preamble")
@@ -38,8 +40,8 @@ class Recipe:
     For an attack of your own, subclass it as a frozen dataclass, give `name` a default, and override `parts`.
 
     Args:
-        name: ``greedy`` or ``preamble``, which need no TextAttack, or one of the paper's four: ``pwws``,
-            ``textfooler``, ``textbugger`` and ``a2t``.
+        name: ``greedy`` or ``preamble``, which need no TextAttack. One of the paper's four: ``pwws``,
+            ``textfooler``, ``textbugger`` or ``a2t``. Or ``deepwordbug`` or ``bae``.
         lexicon: ``wordnet``, ``counter-fitted`` or ``counter-fitted-large``. ``stock`` has TextAttack
             download its own vectors and sentence encoder. Default: the list nearest to the published attack.
             ``greedy`` always reads WordNet, and adds the list that you name.

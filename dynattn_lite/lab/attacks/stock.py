@@ -16,10 +16,13 @@ def check_stock(recipe: Recipe) -> None:
     """Raise if a recipe with ``lexicon="stock"`` lacks a package, or if TextAttack's cached vectors are broken."""
     if recipe.lexicon != "stock":
         return
-    needed = ["textattack", *(["sentence_transformers"] if recipe.name == "a2t" else [])]
-    if recipe.name != "a2t" or recipe.strict:
+    needed = ["textattack"]
+    if recipe.name == "a2t":
+        needed.append("sentence_transformers")
+    if recipe.strict or recipe.name not in ("a2t", "deepwordbug"):  # the Universal Sentence Encoder
         needed += ["tensorflow", "tensorflow_hub", "pkg_resources"]
-    if missing := [module for module in needed if not find_spec(module)]:
+    missing = [module for module in needed if not find_spec(module)]
+    if missing:
         raise ModuleNotFoundError(
             f"stock {recipe.name} needs {', '.join(missing)}: install this project with its [stock] extra"
         )

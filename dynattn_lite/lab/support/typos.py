@@ -1,4 +1,4 @@
-"""Slips of the hand, for attackers and for training."""
+"""Typos, for attackers and for training."""
 
 from .keys import seed_from
 
@@ -10,5 +10,6 @@ def slips(word: str) -> list[str]:
         head, letter, tail = word[:place], word[place], word[place + 1 :]
         if head[-1].isalpha() and letter.isalpha():
             typos |= {head + tail, head + 2 * letter + tail, f"{head} {letter}{tail}"}
-            typos |= {head + tail[0] + letter + tail[1:]} if tail[:1].isalpha() else set()
+            if tail[:1].isalpha():
+                typos.add(head + tail[0] + letter + tail[1:])
     return sorted(typos - {word}, key=seed_from)

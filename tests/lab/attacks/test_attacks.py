@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import Mock, mock_open
@@ -14,6 +15,7 @@ import pytest
 import sacrebleu
 import tiny
 import torch
+import transformers
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -32,7 +34,7 @@ from dynattn_lite.lab import (
 )
 from dynattn_lite.lab.attacks import stock as stock_resources
 from dynattn_lite.lab.attacks.edits import edit_between
-from dynattn_lite.lab.attacks.engine import constraints, goals, search
+from dynattn_lite.lab.attacks.engine import constraints, goals, search, swaps
 from dynattn_lite.lab.attacks.engine.toolkit import Toolkit
 from dynattn_lite.lab.data import DataError, lexicons
 from dynattn_lite.lab.serving import Client, serve
@@ -245,6 +247,61 @@ def test_each_recipe_has_textattacks_parts_and_settings(name, published, service
 
 
 @pytest.fixture
+def masked_lm(small_bert, tmp_path, monkeypatch):
+    """A random masked language model in place of BERT."""
+    torch.manual_seed(0)
+    config = transformers.AutoConfig.from_pretrained(small_bert, max_position_embeddings=512)
+    transformers.BertForMaskedLM(config).save_pretrained(tmp_path / "lm")
+    transformers.AutoTokenizer.from_pretrained(small_bert).save_pretrained(tmp_path / "lm")
+    monkeypatch.setattr(swaps, "MASKED_LM", str(tmp_path / "lm"))
+    return swaps.MASKED_LM
+
+
+def test_deepwordbug_has_textattacks_parts_and_seeded_typos(service, nltk_data):
+    stock = textattack.attack_recipes.DeepWordBugGao2018.build(TextAttackWrapper(service.model, service.tokenizer))
+    checks, swap, method = Recipe("deepwordbug").parts(Toolkit(Recipe("deepwordbug"), Client(service, 0), None))
+    assert settings_of(checks) == settings_of(stock.pre_transformation_constraints + stock.constraints)
+    assert settings_of(swap) == settings_of(stock.transformation)
+    assert method.wir_method == stock.search_method.wir_method
+    assert candidates(build("deepwordbug", service), "story") == candidates(build("deepwordbug", service), "story")
+
+
+def test_bae_has_textattacks_checks_and_candidates(service, nltk_data, masked_lm, monkeypatch):
+    module = sys.modules[textattack.attack_recipes.BAEGarg2019.__module__]
+    monkeypatch.setattr(module, "WordSwapMaskedLM", partial(module.WordSwapMaskedLM, masked_language_model=masked_lm))
+    stock = module.BAEGarg2019.build(TextAttackWrapper(service.model, service.tokenizer))
+    checks, swap, method = Recipe("bae").parts(Toolkit(Recipe("bae"), Client(service, 0), None))
+    assert settings_of(checks) == settings_of(stock.pre_transformation_constraints + stock.constraints)
+    assert method.wir_method == stock.search_method.wir_method
+    ours = swap(search.QuickText(SENTENCE), indices_to_modify=[4])
+    theirs = stock.transformation(textattack.shared.AttackedText(SENTENCE), indices_to_modify=[4])
+    assert ours and [each.text for each in ours] == [each.text for each in theirs]
+
+
+@pytest.mark.parametrize("name", ["deepwordbug", "bae"])
+def test_an_attack_by_name_wins_with_any_wrong_label_and_loads_once(name, victim, service, lab, masked_lm):
+    short, loads = Data("sample", max_words=12), swaps._masked_lm.cache_info().misses
+    records = lab.run(Attack(victim, short, name, n=8))
+    for (text, label), record in zip(short.texts(8), records.itertuples(), strict=True):
+        (logits,) = service.ask([apply_edits(text, record.edits)])
+        assert (record.outcome == "failure") == (logits.argmax() == label)
+    assert (records.outcome == "success").any()
+    assert swaps._masked_lm.cache_info().misses - loads == (name == "bae")
+
+
+def test_the_sentence_encoder_takes_smaller_batches_when_memory_runs_out():
+    def hold_two(_module, _args, batch):
+        if len(batch["input_ids"]) > 2:
+            raise torch.OutOfMemoryError("CUDA out of memory")
+
+    place = torch.device("cpu"), torch.float32
+    embed, sentences = constraints._Embed(*place), [SENTENCE[:length] for length in range(10, 80, 10)]
+    expected = torch.stack(embed(sentences, None))
+    with constraints._encoder(*place)[0].register_forward_pre_hook(hold_two, with_kwargs=True):
+        torch.testing.assert_close(torch.stack(embed(sentences, None)), expected, atol=1e-4, rtol=1e-4)
+
+
+@pytest.fixture
 def vectors(monkeypatch):
     vectors = textattack.shared.WordEmbedding(np.eye(2), {"a": 0, "b": 1}, {0: "a", 1: "b"}, np.array([[0, 1], [1, 0]]))
     monkeypatch.setattr(textattack.shared.WordEmbedding, "counterfitted_GLOVE_embedding", lambda: vectors)
@@ -357,13 +414,13 @@ def test_no_attack_downloads_anything_or_loads_tensorflow(victim, tmp_path):
     constraints._encoder(torch.device("cpu"), torch.float32)  # the one model that attacks fetch
     script = f"""
 import os, sys
-from dynattn_lite.lab import Attack, Data, Lab, Predict, Recipe, Victim
+from dynattn_lite.lab import Attack, Data, Lab, Recipe, Victim
 sys.addaudithook(lambda event, _: event in ("socket.connect", "socket.getaddrinfo") and os._exit(9))
 victim, lab = Victim({victim.model!r}, Data("sample"), epochs=3, learning_rate=3e-3), Lab({str(tmp_path)!r})
-lab.run(Predict(victim, Data("sample"), n=2))
-assert "textattack" not in sys.modules
+lab.run({{name: Attack(victim, Data("sample"), name, n=2) for name in ("greedy", "preamble")}})
+assert not {{"textattack", "nltk"}} & set(sys.modules)
 before = dict(os.environ)
-lab.run({{name: Attack(victim, Data("sample"), Recipe(name, "wordnet"), n=4) for name in {ATTACKS}}})
+lab.run({{name: Attack(victim, Data("sample"), Recipe(name, "wordnet"), n=4) for name in {[*ATTACKS, "deepwordbug"]}}})
 assert "textattack" in sys.modules and "tensorflow" not in sys.modules
 assert all(os.environ.get(name) == before.get(name) for name in ("HF_HOME", "TOKENIZERS_PARALLELISM"))
 """

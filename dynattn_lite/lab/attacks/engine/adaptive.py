@@ -1,5 +1,6 @@
 """The paper's adaptive attacks (section VI-C), as a TextAttack constraint on the local model's attention."""
 
+from itertools import compress
 from typing import Any
 
 from textattack.constraints import Constraint
@@ -31,13 +32,14 @@ class AttentionRule(Constraint):
 
     def _check_constraint_many(self, transformed_texts: list[Any], reference_text: Any) -> list[Any]:
         if self.rule == "overlap":
-            original = self._original = self._original or self._look([reference_text])[0]
-            allowed = [each.overlap(original) > self.threshold for each in self._look(transformed_texts)]
+            if self._original is None:
+                (self._original,) = self._look([reference_text])
+            allowed = [each.overlap(self._original) > self.threshold for each in self._look(transformed_texts)]
         else:
             allowed = [each.deviation() < self.threshold for each in self._look(transformed_texts)]
         self.candidates += len(allowed)
         self.rejected += allowed.count(False)
-        return [text for text, keep in zip(transformed_texts, allowed, strict=True) if keep]
+        return list(compress(transformed_texts, allowed))
 
     def _look(self, candidates: list[Any]) -> list[Attended]:
         if not candidates:

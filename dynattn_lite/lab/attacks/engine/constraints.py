@@ -1,10 +1,9 @@
 """TextAttack's constraints, on embedded data and a small sentence encoder."""
 
-import math
 import threading
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -16,6 +15,8 @@ from torch import Tensor
 from ....defences.words import words_in
 from ...serving import Service, speed
 from ...serving.models import load_encoder
+from ...support import hardware
+from ..edits import most_changed_words
 from . import seeding
 from .tagging import part_of_speech
 
@@ -25,20 +26,23 @@ _encoder_in_use = threading.Lock()
 
 def steps(text: Any) -> list[str]:
     """The texts that a search went through, from the original to this one. Each step changes one word."""
-    chain = [text]
-    while previous := chain[-1].attack_attrs.get("previous_attacked_text"):
-        chain.append(previous)
-    return [each.text for each in reversed(chain)]
+    texts = []
+    while text is not None:
+        texts.append(text.text)
+        text = text.attack_attrs.get("previous_attacked_text")
+    return texts[::-1]
 
 
 class WordBudget(PreTransformationConstraint):
     """At most so many words change. TextAttack's own rule rounds up, and counts a split word twice."""
 
     def __init__(self, words: int, share: float) -> None:
-        self.budget = math.floor(round(words * share, 9))
+        self.budget = most_changed_words(words, share)
 
     def _get_modifiable_indices(self, current_text: Any) -> set[int]:
-        return set(range(current_text.num_words)) if len(steps(current_text)) <= self.budget else set()
+        if len(steps(current_text)) > self.budget:
+            return set()
+        return set(range(current_text.num_words))
 
 
 class CommonWords(Constraint):
@@ -79,7 +83,8 @@ class SimilarSentence(SentenceEncoder):
         self._known: dict[str, Tensor] = {}
 
     def encode(self, sentences: list[str]) -> Tensor:
-        if new := [sentence for sentence in dict.fromkeys(sentences) if sentence not in self._known]:
+        new = [sentence for sentence in dict.fromkeys(sentences) if sentence not in self._known]
+        if new:
             with seeding.waiting():
                 self._known.update(zip(new, self.service.ask_helper(self._embed, new), strict=True))
         return torch.stack([self._known[sentence] for sentence in sentences])
@@ -126,10 +131,18 @@ class _Embed:
 
     def __call__(self, sentences: Sequence[str], _seeds: object) -> list[Tensor]:
         with _encoder_in_use, torch.no_grad():
-            model, tokenizer = _encoder(self.device, self.dtype)
-            batch = tokenizer(list(sentences), padding=True, truncation=True, return_tensors="pt").to(self.device)
-            vectors: Tensor = model(**batch).last_hidden_state.float() * batch["attention_mask"][..., None]
-            return list(vectors.sum(1).cpu())  # the mean, up to a length that neither metric sees
+            vectors, _ = hardware.fit_in_memory(partial(self._in_batches, list(sentences)), len(sentences))
+        return vectors
+
+    def _in_batches(self, sentences: list[str], batch_size: int) -> list[Tensor]:
+        model, tokenizer = _encoder(self.device, self.dtype)
+        vectors: list[Tensor] = []
+        for start in range(0, len(sentences), batch_size):
+            chunk = sentences[start : start + batch_size]
+            batch = tokenizer(chunk, padding=True, truncation=True, return_tensors="pt").to(self.device)
+            tokens = model(**batch).last_hidden_state.float() * batch["attention_mask"][..., None]
+            vectors.extend(tokens.sum(1).cpu())  # the mean, up to a length that neither metric sees
+        return vectors
 
 
 @cache

@@ -31,7 +31,10 @@ class ConfidentlyWrong(UntargetedClassification):
     def _call_model_uncached(self, texts: list[Any]) -> Any:
         """As an array, because TextAttack reads each row several times, and a tensor's rows are slow to read."""
         outputs = np.asarray(self._mean_of(self.draws, texts))
-        if self.confirm and (hits := [i for i, row in enumerate(outputs) if self._is_goal_complete(row, None)]):
+        if not self.confirm:
+            return outputs
+        hits = [i for i, row in enumerate(outputs) if self._is_goal_complete(row, None)]
+        if hits:
             # The draws that raised the hope are left out, or their luck would count again.
             outputs[hits] = self._mean_of(self.confirm, [texts[i] for i in hits]).numpy()
         return outputs
@@ -53,7 +56,9 @@ class ConfidentlyWrong(UntargetedClassification):
         # With many classes, lowering the true one need not raise any single other one.
         wrong = model_output.tolist()
         true = wrong.pop(self.ground_truth_output)
-        return float(np.float32(1 - true)) if len(wrong) == 1 else (1 + max(wrong) - true) / 2
+        if len(wrong) == 1:
+            return float(np.float32(1 - true))  # rounded as TextAttack rounds it
+        return (1 + max(wrong) - true) / 2
 
 
 class ByMargin(ConfidentlyWrong):

@@ -1,7 +1,7 @@
-"""Runs a recipe on one text."""
+"""Runs one of TextAttack's recipes on one text."""
 
 from collections import Counter
-from contextlib import nullcontext
+from contextlib import ExitStack
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ from textattack.constraints.pre_transformation import RepeatModification
 from textattack.goal_function_results import GoalFunctionResultStatus
 
 from ...serving import Client
-from ..edits import edit_between
+from ..edits import edit_between, most_changed_words
 from ..recipe import Recipe
 from . import constraints, embedded_stopwords, seeding, swaps
 from .adaptive import AttentionRule
@@ -23,7 +23,9 @@ from .toolkit import Toolkit
 def search(recipe: Recipe, client: Client, text: str, truth: int | str, lexicon: Path | None) -> dict[str, Any]:
     """Attack a text whose true label, or whose reference output, is `truth`."""
     attacked = QuickText(text.replace(QuickText.SPLIT_TOKEN, QuickText.SPLIT_TOKEN.lower()))  # or it crashes
-    with seeding.seeded(client.seed) if recipe.is_custom else nullcontext():  # the published ones seed each typo
+    with ExitStack() as stack:
+        if recipe.is_custom:  # the built-in recipes seed each typo themselves
+            stack.enter_context(seeding.seeded(client.seed))
         attack = build(recipe, client, attacked.num_words, lexicon)
         # `attack.attack` does the same, and then throws away the steps that led to its text.
         last = attack.search_method(attack.goal_function.init_attack_example(attacked, truth)[0])
@@ -49,7 +51,9 @@ def search(recipe: Recipe, client: Client, text: str, truth: int | str, lexicon:
 def build(recipe: Recipe, client: Client, words: int, lexicon: Path | None) -> Any:
     """The attack on a text of so many words."""
     tools = Toolkit(recipe, client, lexicon)
-    with embedded_stopwords() if recipe.is_custom else nullcontext():
+    with ExitStack() as stack:
+        if recipe.is_custom:
+            stack.enter_context(embedded_stopwords())
         checks, transformation, method = recipe.parts(tools)
     if recipe.erase:  # a reader still sees the same word, so even a stop word may change
         checks, transformation = [RepeatModification()], swaps.Stretch(client.service.training.common_words(1))
@@ -64,14 +68,16 @@ def build(recipe: Recipe, client: Client, words: int, lexicon: Path | None) -> A
         goal = LowestBleu(tools.model, recipe.max_queries)
     else:
         kind = ByMargin if recipe.margin else ConfidentlyWrong
-        goal = kind(tools.model, recipe.confidence, recipe.max_queries, recipe.draws, recipe.confirm)
+        goal = kind(
+            tools.model, recipe.confidence, max_queries=recipe.max_queries, draws=recipe.draws, confirm=recipe.confirm
+        )
     return textattack.Attack(goal, checks, transformation, method)
 
 
 def _check_budget(recipe: Recipe, original: Any, last: Any) -> None:
     """The budget counts a search's steps, so one that changes several words at once could slip past it."""
     changed = (Counter(original.words) - Counter(last.words)).total()
-    if changed > constraints.WordBudget(original.num_words, recipe.max_changed).budget:
+    if changed > most_changed_words(original.num_words, recipe.max_changed):
         raise ValueError(
             f"{recipe.name} changed {changed} of a text's {original.num_words} words: "
             f"change one word a step, or raise max_changed from {recipe.max_changed}"

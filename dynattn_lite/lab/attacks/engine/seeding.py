@@ -35,7 +35,8 @@ def seeded(seed: int) -> Iterator[None]:
 @contextmanager
 def waiting() -> Iterator[None]:
     """Hand the generators over while a model answers, which it does only once every search has asked."""
-    if states := _put_aside.get():
+    states = _put_aside.get()
+    if states:
         _exchange(states)
         generators_in_use.release()
     try:

@@ -22,7 +22,8 @@ def _tag(words: tuple[str, ...], place: int) -> str:
     """A tag follows from the two before it, so the candidates for one word share most of their work."""
     if place < 0:
         return str(_FEATURES.START[-1 - place])
-    if certain := _table()["certain"].get(words[place]):
+    certain = _table()["certain"].get(words[place])
+    if certain:
         return str(certain)
     earlier = [_tag(words[: each + 1 + _LOOKS_AHEAD], each) for each in (place - 1, place - 2)]
     context = [*_FEATURES.START, *map(_FEATURES.normalize, words), *_FEATURES.END]

@@ -16,7 +16,9 @@ _UNUSUAL = re.compile("[\u4e00-\u9fffİΣ]|SPLIT")
 @lru_cache(maxsize=2**16)
 def words_of(piece: str) -> list[str]:
     """TextAttack's words of a short piece of text. The list is shared."""
-    return [piece] if piece.isascii() and piece.isalnum() else words_from_text(piece)
+    if piece.isascii() and piece.isalnum():
+        return [piece]
+    return list(words_from_text(piece))
 
 
 class QuickText(AttackedText):
@@ -45,14 +47,26 @@ class QuickText(AttackedText):
         index, old_word, new_words = int(index), self.words[index], words_of(new_word)
         before, after = self.text[: self._starts[index]], self.text[self._starts[index] + len(old_word) :]
         if not new_words and after:  # a deleted word takes a space with it
-            before, after = (before.removesuffix(" "), after) if index else (before, after.removeprefix(" "))
+            if index:
+                before = before.removesuffix(" ")
+            else:
+                after = after.removeprefix(" ")
+
+        # A word that is deleted or split moves the words after it.
         modified, places = self.attack_attrs["modified_indices"], self.attack_attrs["original_index_map"].copy()
-        if shift := len(new_words) - 1:
-            modified = {each + shift * (each > index) for each in modified if each != index}
+        shift = len(new_words) - 1
+        if shift:
+            modified = {each + shift if each > index else each for each in modified - {index}}
             if not new_words:
                 places[places == index] = -1
-            places[places > index if new_words[:1] == [old_word] else places >= index] += shift
-        newly = set(range(index, index + len(new_words))) if new_word != old_word else set()
+            if new_words[:1] == [old_word]:
+                places[places > index] += shift
+            else:
+                places[places >= index] += shift
+
+        newly = set()
+        if new_word != old_word:
+            newly = set(range(index, index + len(new_words)))
         attrs = {
             "newly_modified_indices": newly,
             "previous_attacked_text": self,
@@ -66,7 +80,9 @@ class QuickText(AttackedText):
         return changed
 
     def _text_index_of_word_index(self, i: int) -> int:
-        return self._starts[i] if 0 <= i < len(self._starts) else int(super()._text_index_of_word_index(i))
+        if 0 <= i < len(self._starts):
+            return self._starts[i]
+        return int(super()._text_index_of_word_index(i))
 
     @cached_property
     def _starts(self) -> list[int]:
@@ -75,8 +91,10 @@ class QuickText(AttackedText):
             source, index = self._swapped
             longer = len(self.text) - len(source.text)
             return source._starts[: index + 1] + [start + longer for start in source._starts[index + 1 :]]
+        if _UNUSUAL.search(self.text):
+            return []
         starts, end = [], 0
-        for word in () if _UNUSUAL.search(self.text) else self.words:
+        for word in self.words:
             starts.append(self.text.index(word, end))
             end = starts[-1] + len(word)
         return starts

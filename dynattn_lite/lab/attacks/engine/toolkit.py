@@ -1,4 +1,4 @@
-"""The four published recipes, and the parts that any attack may be made of."""
+"""The published recipes, and the parts that any attack may be made of."""
 
 import ast
 import inspect
@@ -7,6 +7,7 @@ from typing import Any
 
 from textattack import transformations
 from textattack.attack_recipes import TextFoolerJin2019
+from textattack.constraints.overlap import LevenshteinEditDistance
 from textattack.constraints.pre_transformation import (
     InputColumnModification,
     MaxModificationRate,
@@ -40,8 +41,7 @@ class Toolkit:
         return attack.pre_transformation_constraints + attack.constraints, attack.transformation, attack.search_method
 
     def pwws(self) -> Parts:
-        checks = [RepeatModification(), StopwordModification(lexicons.stopwords())]
-        return checks, self.synonyms(), GreedyWordSwapWIR("weighted-saliency")
+        return _each_content_word_once(), self.synonyms(), GreedyWordSwapWIR("weighted-saliency")
 
     def textfooler(self) -> Parts:
         checks = [RepeatModification(), StopwordModification(_TEXTFOOLERS_STOPWORDS), _not_the_premise()]
@@ -56,30 +56,54 @@ class Toolkit:
             swaps.HomoglyphSwap(),
             self.synonyms(5),
         ]
-        checks = [RepeatModification(), StopwordModification(lexicons.stopwords()), self.similar_sentence(0.8)]
+        checks = [*_each_content_word_once(), self.similar_sentence(0.8)]
         return checks, swaps.AnyOf(bugs), GreedyWordSwapWIR("delete")
 
     def a2t(self) -> Parts:
+        if self._lexicon == "stock":
+            similar = constraints.SharedSBERT("stsb-distilbert-base", threshold=0.9, metric="cosine")
+        else:
+            similar = self.similar_sentence(0.9, metric="cosine")
         checks = [
-            RepeatModification(),
-            StopwordModification(lexicons.stopwords()),
+            *_each_content_word_once(),
             _not_the_premise(),
             constraints.SamePartOfSpeech(allow_verb_noun_swap=False),
             MaxModificationRate(max_rate=0.1, min_threshold=4),
-            constraints.SharedSBERT("stsb-distilbert-base", threshold=0.9, metric="cosine")
-            if self._lexicon == "stock"
-            else self.similar_sentence(0.9, metric="cosine"),
+            similar,
             *self._near_words(0.8),
         ]
         return checks, self.synonyms(20), GreedyWordSwapWIR("gradient", truncate_words_to=self.model.max_length)
 
+    def deepwordbug(self) -> Parts:
+        kinds = [
+            transformations.WordSwapNeighboringCharacterSwap,
+            transformations.WordSwapRandomCharacterSubstitution,
+            transformations.WordSwapRandomCharacterDeletion,
+            transformations.WordSwapRandomCharacterInsertion,
+        ]
+        typos = [swaps.SeededTypo(kind, self._client.seed) for kind in kinds]
+        checks = [*_each_content_word_once(), LevenshteinEditDistance(30)]
+        return checks, swaps.AnyOf(typos), GreedyWordSwapWIR("unk")
+
+    def bae(self) -> Parts:
+        window = {"window_size": 15, "skip_text_shorter_than_window": True, "compare_against_original": True}
+        checks = [
+            *_each_content_word_once(),
+            constraints.SamePartOfSpeech(allow_verb_noun_swap=True),
+            self.similar_sentence(0.936338023, "cosine", **window),
+        ]
+        return checks, swaps.MaskedWordSwap(), GreedyWordSwapWIR("delete")
+
     def synonyms(self, most: int | None = None) -> Any:
         """A transformation that swaps a word for one of its first so many in the recipe's lexicon."""
         if self._lexicon == "stock":
-            return transformations.WordSwapEmbedding(*[most] if most else [])
+            options = {"max_candidates": most} if most else {}
+            return transformations.WordSwapEmbedding(**options)
         if self._file is None:
             raise ValueError("synonyms need a word list: give the recipe a lexicon, such as 'wordnet'")
-        return (swaps.WordNetSwap if self._lexicon == "wordnet" else swaps.NeighbourSwap)(self._file, most)
+        if self._lexicon == "wordnet":
+            return swaps.WordNetSwap(self._file, most)
+        return swaps.NeighbourSwap(self._file, most)
 
     def similar_sentence(self, threshold: float, metric: str = "angular", **options: Any) -> Any:
         """A constraint with the options of TextAttack's ``SentenceEncoder``."""
@@ -97,7 +121,13 @@ class Toolkit:
 
     def _near_words(self, cosine: float) -> list[Any]:
         """A list of neighbours needs no such check: it holds only words within its distance."""
-        return [WordEmbeddingDistance(min_cos_sim=cosine)] if self._lexicon == "stock" else []
+        if self._lexicon == "stock":
+            return [WordEmbeddingDistance(min_cos_sim=cosine)]
+        return []
+
+
+def _each_content_word_once() -> list[Any]:
+    return [RepeatModification(), StopwordModification(lexicons.stopwords())]
 
 
 def _not_the_premise() -> Any:

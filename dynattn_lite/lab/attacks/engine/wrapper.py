@@ -61,7 +61,9 @@ class TextAttackWrapper(ModelWrapper):
         ask: Callable[[Sequence[str]], list[Any]] = self._client or self._service.ask
         with seeding.waiting():
             answers = ask(texts)
-        return answers if self._service.generates else torch.stack(answers)
+        if self._service.generates:
+            return answers
+        return torch.stack(answers)
 
     def get_grad(self, text_input: Input) -> dict[str, Any]:
         """The loss's gradient at each token's embedding, for the label that the model predicts."""
@@ -104,8 +106,13 @@ def _checked(inputs: Sequence[Input]) -> list[Any]:
     """Texts as they are, and pairs as tuples."""
     if isinstance(inputs, str | Mapping):
         raise TypeError(f"the model takes a list of inputs, not one {type(inputs).__name__}")
+    checked: list[Any] = []
     for each in inputs:
-        parts = each if isinstance(each, tuple | list) and len(each) == 2 else [each]
-        if not all(isinstance(part, str) for part in parts):
+        is_pair = isinstance(each, tuple | list) and len(each) == 2 and all(isinstance(part, str) for part in each)
+        if is_pair:
+            checked.append(tuple(each))
+        elif isinstance(each, str):
+            checked.append(each)
+        else:
             raise TypeError(f"an input must be a string or a pair of strings, not {reprlib.repr(each)}")
-    return [each if isinstance(each, str) else tuple(each) for each in inputs]
+    return checked
