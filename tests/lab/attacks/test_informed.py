@@ -36,7 +36,7 @@ def test_the_unpractised_attacker_uses_no_synonym_or_slip_of_training(word):
 
 
 def test_the_unpractised_attacker_wins_by_margin(victim, sample, lab):
-    records = lab.run(Attack(victim, sample, Unpractised(lexicon="wordnet", margin=True, confidence=0), n=8))
+    records = lab.run(Attack(victim, sample, Unpractised(lexicon="wordnet", margin=True, confidence=0), n=24))
     assert len(won := records[records.outcome == "success"]) and won.confidence.between(0.5, 1).all()
 
 
