@@ -16,6 +16,7 @@ __all__ = [
     "UnsupportedModelError",
     "active_defences",
     "defend",
+    "export",
     "is_defended",
     "load",
     "load_undefended",
@@ -29,12 +30,13 @@ if TYPE_CHECKING:
     from .defences import Defence, DefensiveDropout, DynamicAttention, KnownWords, ProTransformer
     from .engine.layer import Recording
     from .engine.refusals import UnsupportedModelError
+    from .exporting import export
     from .saving import load_undefended, stored_defences
 else:
     # Names are imported on first use, because torch takes seconds to import and `dynattn --help` needs none of it.
     def __getattr__(name):
         if name in __all__:
-            for home in (".defences", ".api", ".saving", ".engine.layer", ".engine.refusals"):
+            for home in (".defences", ".api", ".saving", ".engine.layer", ".engine.refusals", ".exporting"):
                 module = import_module(home, __name__)
                 if hasattr(module, name):
                     globals()[name] = getattr(module, name)

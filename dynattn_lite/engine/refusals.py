@@ -9,7 +9,7 @@ from torch.fx.experimental.proxy_tensor import get_proxy_mode
 BACKENDS = "load it with attn_implementation='sdpa' or 'eager'"
 NO_TRACING = (
     "a model cannot be exported, traced or run on tensors without values while it is defended, recorded or replaced: "
-    "a graph would freeze one call's draws and choices. Use torch.compile, or remove the defence first"
+    "a graph would freeze one call's draws and choices. Use dynattn_lite.export for ONNX, or torch.compile"
 )
 
 
