@@ -11,7 +11,6 @@ from __future__ import annotations
 import bisect
 import gzip
 import hashlib
-import itertools
 import json
 import re
 import sys
@@ -44,19 +43,29 @@ def spans(original: str, wanted: str) -> list[list[Any]] | None:
     head, *rest = MASK.split(wanted)
     found, at = [], len(head)
     for mask, kept in zip(rest[::2], rest[1::2], strict=True):
-        if (end := original.find(kept, at + 1) if kept else len(original)) < 0:
+        end = len(original)
+        if kept:
+            end = original.find(kept, at + 1)
+        if end < 0:
             return None
         found.append([at, end - at, mask])
         at = end + len(kept)
-    return found + ([[at, len(original) - at, ""]] if at < len(original) else [])
+    if at < len(original):
+        found.append([at, len(original) - at, ""])
+    return found
 
 
 def row(wanted: Text, texts: list[tuple[str, str, str]]) -> tuple[list[Any], str]:
     """The row that makes a text with the least masking and cutting, and the path that it needs."""
     head = MASK.split(wanted.text)[0]
-    following = (texts[at] for at in range(bisect.bisect(texts, (head,)), len(texts)))
-    alike = itertools.takewhile(lambda each: each[0].startswith(head), following)
-    ways = [(way, key, path) for text, key, path in alike if (way := spans(text, wanted.text)) is not None]
+    ways = []
+    for at in range(bisect.bisect(texts, (head,)), len(texts)):
+        text, key, path = texts[at]
+        if not text.startswith(head):
+            break
+        way = spans(text, wanted.text)
+        if way is not None:
+            ways.append((way, key, path))
     way, key, path = min(ways, key=lambda each: sum(length for _, length, _ in each[0]))
     return [key, wanted.label, *way], path
 
@@ -68,12 +77,15 @@ def listing(name: str, folder: Path, checkouts: Path) -> dict[str, Any]:
         file = lexicons.COUNTER_FITTED[name].file
         makes = {file: checksum(gzip.decompress((folder / file).read_bytes()))}
         return {"downloads": {path: checksum(content) for path, content in files.items()}, "makes": makes}
-    readable = (path for path, content in files.items() if name != "enron" or content.isascii())
-    texts = sorted(
-        (text, key, path) for path in readable for key, text in origins.texts_in(name, [files[path]]).items()
-    )
+    texts = []
+    for path, content in files.items():
+        if name != "enron" or content.isascii():
+            for key, text in origins.texts_in(name, [content]).items():
+                texts.append((text, key, path))
+    texts.sort()
     rows, makes, needed = {}, {}, set[str]()
-    for file in (f"{part}.jsonl.gz" for part in SOURCES[name].files):
+    for part in SOURCES[name].files:
+        file = f"{part}.jsonl.gz"
         wanted = list(read_file(folder / file, len(SOURCES[name].classes)))
         rows[file], used = zip(*(row(text, texts) for text in wanted), strict=True)
         makes[file] = checksum("".join(json.dumps(text._asdict()) + "\n" for text in wanted).encode())

@@ -29,12 +29,12 @@ def write(path: Path, *rows: Any) -> None:
 
 
 def sample(root: Path) -> list[str]:
-    shuffler = random.Random(0)
+    rng = random.Random(0)
     train, test = [], []
     for label, suffix in enumerate(("neg", "pos")):
         lines = (root / f"corpora/sentence_polarity/rt-polarity.{suffix}").read_text(encoding="utf-8").splitlines()
         texts = sorted({" ".join(line.split()) for line in lines if line.isascii() and 10 <= len(line.split()) <= 30})
-        rows = [{"text": text, "label": label} for text in shuffler.sample(texts, TRAIN + TEST)]
+        rows = [{"text": text, "label": label} for text in rng.sample(texts, TRAIN + TEST)]
         train += rows[:TRAIN]
         test += rows[TRAIN:]
     write(HERE / "sample/sentence_polarity_train.jsonl.gz", *train)
@@ -50,7 +50,8 @@ def synonyms(root: Path) -> None:
         for lemma in wordnet.all_lemma_names(pos):
             offsets = wordnet._lemma_pos_offset_map[lemma][pos]
             names = {name for at in offsets for name in wordnet.synset_from_pos_and_offset(pos, at).lemma_names()}
-            if single := sorted(name for name in names if "_" not in name):
+            single = sorted(name for name in names if "_" not in name)
+            if single:
                 lemmas[lemma] = single
         endings = wordnet.MORPHOLOGICAL_SUBSTITUTIONS[pos]
         table[pos] = {"lemmas": lemmas, "irregular": wordnet._exception_map[pos], "endings": endings}

@@ -63,10 +63,12 @@ def labelled(texts: Iterable[str], labels: Iterable[Any], classes: Sequence[str]
         ours, theirs = list(texts.index), list(labels.index)
         if ours != theirs and set(ours) == set(theirs):
             raise ValueError("texts and labels have one index in two orders: take both from one table, or pass lists")
-    texts, labels = list(texts), [_plain(label) for label in labels]
+    texts, labels = list(texts), list(map(_plain, labels))
     if not texts or len(texts) != len(labels):
         raise ValueError(f"give texts and one label for each: got {len(texts)} and {len(labels)}")
-    indices: dict[Any, int] = {key: index for index, name in enumerate(classes) for key in (index, name)}
+    indices: dict[Any, int] = {}
+    for index, name in enumerate(classes):
+        indices[index] = indices[name] = index
     for place, (text, label) in enumerate(zip(texts, labels, strict=True)):
         if not isinstance(text, str) or not text.strip():
             raise ValueError(f"texts[{place}] is {text!r}, not a text")
@@ -79,4 +81,6 @@ def labelled(texts: Iterable[str], labels: Iterable[Any], classes: Sequence[str]
 
 
 def _plain(label: Any) -> Any:
-    return label.squeeze().tolist() if hasattr(label, "squeeze") else label
+    if hasattr(label, "squeeze"):  # a tensor or a NumPy value
+        return label.squeeze().tolist()
+    return label

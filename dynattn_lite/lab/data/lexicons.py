@@ -33,7 +33,9 @@ def local_file(name: str) -> Path | None:
 
 def file_of(name: str | None) -> Path | None:
     """As `find`, for a recipe's lexicon. The stock one has no file."""
-    return find(name) if name in LEXICONS else None
+    if name not in LEXICONS:
+        return None
+    return find(name)
 
 
 def find(name: str) -> Path:

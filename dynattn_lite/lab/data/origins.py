@@ -97,32 +97,44 @@ def listing(name: str) -> dict[str, Any]:
 
 def cached(name: str) -> tuple[Path, ...]:
     """The rebuilt files, if all of them are in the cache and whole."""
-    wanted = {paths.cache("origins", file): checksum for file, checksum in listing(name)["makes"].items()}
-    return tuple(wanted) if all(path.exists() and holds(path, each) for path, each in wanted.items()) else ()
+    files = []
+    for name_in_cache, checksum in listing(name)["makes"].items():
+        file = paths.cache("origins", name_in_cache)
+        if not file.exists() or not holds(file, checksum):
+            return ()
+        files.append(file)
+    return tuple(files)
 
 
 def fetch(name: str) -> tuple[Path, ...]:
     """The rebuilt files, after downloading their origin if need be."""
-    if found := cached(name):
+    found = cached(name)
+    if found:
         return found
-    origin, listed, downloads = ORIGINS[name], listing(name), paths.cache("origins", f"{name}.downloads")
+    downloads = paths.cache("origins", f"{name}.downloads")
     downloads.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(f"{downloads}.lock"):
-        if found := cached(name):  # another process was quicker
-            return found
-        print(
-            f"Downloading {name} from {origin.repository.rpartition('/')[0]}. Terms: {origin.terms}.", file=sys.stderr
-        )
-        downloads.mkdir(exist_ok=True)
-        files = download(origin.repository, listed["downloads"], downloads)
-        for file, checksum in listed["makes"].items():
-            content = corpus(texts_in(name, files), listed["rows"][file]) if origin.texts else word_list(*files)
-            if hashlib.sha256(content).hexdigest() != checksum:
-                raise DataError(f"{file}, rebuilt from its origin, has the wrong SHA-256. Please report this")
-            (downloads / file).write_bytes(gzip.compress(content, mtime=0))
-            (downloads / file).replace(downloads.with_name(file))
-        shutil.rmtree(downloads)
+        if not cached(name):  # another process may have been quicker
+            _rebuild(name, downloads)
     return cached(name)
+
+
+def _rebuild(name: str, downloads: Path) -> None:
+    origin, listed = ORIGINS[name], listing(name)
+    print(f"Downloading {name} from {origin.repository.rpartition('/')[0]}. Terms: {origin.terms}.", file=sys.stderr)
+    downloads.mkdir(exist_ok=True)
+    files = download(origin.repository, listed["downloads"], downloads)
+    for file, checksum in listed["makes"].items():
+        if origin.texts:
+            content = corpus(texts_in(name, files), listed["rows"][file])
+        else:
+            content = word_list(*files)
+        if hashlib.sha256(content).hexdigest() != checksum:
+            raise DataError(f"{file}, rebuilt from its origin, has the wrong SHA-256. Please report this")
+        draft = downloads / file
+        draft.write_bytes(gzip.compress(content, mtime=0))
+        draft.replace(downloads.with_name(file))
+    shutil.rmtree(downloads)
 
 
 def holds(path: Path, checksum: str) -> bool:
@@ -142,8 +154,12 @@ def texts_in(name: str, files: Iterable[bytes]) -> dict[str, str]:
     """Every text in an origin's files, under its hash."""
     read = ORIGINS[name].texts
     assert read
-    texts = (" ".join(text.split()) for file in files for text in read(file.decode()))
-    return {hashlib.sha256(json.dumps(text).encode()).hexdigest()[:8]: text for text in texts}
+    texts = {}
+    for file in files:
+        for text in read(file.decode()):
+            text = " ".join(text.split())
+            texts[hashlib.sha256(json.dumps(text).encode()).hexdigest()[:8]] = text
+    return texts
 
 
 def corpus(texts: Mapping[str, str], rows: Iterable[Sequence[Any]]) -> bytes:

@@ -15,10 +15,15 @@ _SAMPLED_TEXTS, _SAMPLED_WORDS = 200, 100
 
 def not_english(texts: Sequence[str]) -> str | None:
     """The evidence, if English word lists lack most of the words. Short ones tell little: they list acronyms."""
-    sample = (re.findall(r"[^\W\d_]+", text.lower()) for text in texts[:: len(texts) // _SAMPLED_TEXTS + 1])
-    words = [word for each in sample for word in each[:_SAMPLED_WORDS] if len(word) > 3 or not word.isascii()]
+    words = []
+    for text in texts[:: len(texts) // _SAMPLED_TEXTS + 1]:
+        for word in re.findall(r"[^\W\d_]+", text.lower())[:_SAMPLED_WORDS]:
+            if len(word) > 3 or not word.isascii():
+                words.append(word)
     known = sum(word in lexicons.stopwords() or bool(lexicons.wordnet_synonyms(word)) for word in words)
-    return f"the lists hold {known / len(words):.0%} of their words" if 2 * known < len(words) else None
+    if 2 * known >= len(words):
+        return None
+    return f"the lists hold {known / len(words):.0%} of their words"
 
 
 class Swap(NamedTuple):
@@ -36,4 +41,6 @@ def swap_of(labels: Sequence[int], predicted: Sequence[int], classes: int) -> Sw
     beyond_chance = then - now >= max(_LEAST_GAIN * len(labels), 2 * np.sqrt(then + now))
     commonest = confusion.sum(1).max()
     beyond_one_answer = then > commonest or commonest == len(labels)  # a model that always says the same gains too
-    return Swap(better.tolist(), now / len(labels), then / len(labels)) if beyond_chance and beyond_one_answer else None
+    if not beyond_chance or not beyond_one_answer:
+        return None
+    return Swap(order=better.tolist(), agreement=now / len(labels), agreement_in_order=then / len(labels))

@@ -36,7 +36,9 @@ class Text(NamedTuple):
         return None
 
     def reworded(self, text: str) -> "Text":
-        return Text(text, self.label) if self.first is None else Pair(text, self.label, self.first)
+        if self.first is None:
+            return Text(text, self.label)
+        return Pair(text, self.label, self.first)
 
 
 class Pair(Text):
@@ -109,7 +111,9 @@ def _tweet(row: Mapping[str, Any]) -> Text:
 
 def _paragraph(row: Mapping[str, Any]) -> Text:
     text = re.sub(r" @([-,.])@ ", r"\1", row["text"]).strip()
-    return Text("" if text.startswith("=") or len(text.split()) < 10 else text)
+    if text.startswith("=") or len(text.split()) < 10:  # a heading or a fragment; empty texts are dropped later
+        return Text("")
+    return Text(text)
 
 
 _POLARITY = ("negative", "positive")
@@ -161,7 +165,7 @@ def local_files(name: str) -> tuple[Path, ...]:
     names = [f"{file}.jsonl.gz" for file in source.files]
     if not source.hub:
         return tuple(paths.bundled("data", "sample", file) for file in names)
-    found = tuple(path for file in names if (path := paths.user_file(file)))
+    found = tuple(filter(None, map(paths.user_file, names)))
     if 0 < len(found) < len(names):
         raise DataError(f"DYNATTN_DATA_DIR holds {found[0].name} alone, and {name} needs {' and '.join(names)}")
     return found

@@ -114,9 +114,10 @@ class Data:
 
     def texts(self, n: int | None = None) -> list[Text]:
         """The first n ``(text, label)`` pairs, or all of them."""
-        if n is not None and n > (count := self.count()):
-            raise DataError(f"{n} texts were asked for, and the {self.split} split of {self.title} has {count}")
-        return list(self.view()[:n])
+        texts = self.view()
+        if n is not None and n > len(texts):
+            raise DataError(f"{n} texts were asked for, and the {self.split} split of {self.title} has {len(texts)}")
+        return list(texts[:n])
 
     def view(self) -> Sequence[Text]:
         """All the texts, to index, slice or loop over. Those of a full corpus stay on disk."""

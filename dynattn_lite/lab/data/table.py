@@ -30,10 +30,12 @@ class Rows(Sequence[Text]):
 
 def fill(database: sqlite3.Connection, source: Source, parts: Sequence[Iterable[Text]], max_words: int | None) -> None:
     """Split a corpus. A text's hash decides its split and its place, so neither a file's order nor a repeat can."""
-    if len(parts) == 1:
-        shares = [["validation", "test"] + ["train" if source.trains else "test"] * 6]
-    else:
+    if len(parts) == 2:
         shares = [["validation"] + ["train"] * 7, ["test"]]
+    elif source.trains:
+        shares = [["validation", "test"] + ["train"] * 6]
+    else:
+        shares = [["validation"] + ["test"] * 7]
     database.execute("CREATE TABLE texts (key TEXT UNIQUE, split TEXT, row TEXT)")
     database.execute("CREATE TABLE splits (split TEXT, count INTEGER, fingerprint TEXT)")
     for part, share in reversed(list(zip(parts, shares, strict=True))):  # a text in both parts is a test text
@@ -44,7 +46,9 @@ def fill(database: sqlite3.Connection, source: Source, parts: Sequence[Iterable[
         database.execute(f"CREATE TABLE {split} AS SELECT rowid AS id FROM texts WHERE split = '{split}' ORDER BY key")
         total, count = hashlib.sha256(b"[["), 0  # `digest` of the list of texts, one text at a time
         for (row,) in database.execute(f"{_rows_of(split)} ORDER BY {split}.rowid"):
-            total.update(f"{', ' if count else ''}{row}".encode())
+            if count:
+                total.update(b", ")
+            total.update(row.encode())
             count += 1
         total.update(b"]]")
         database.execute("INSERT INTO splits VALUES (?, ?, ?)", [split, count, total.hexdigest()[:12]])

@@ -503,12 +503,11 @@ def test_parquet_from_datasets_keeps_its_class_names(read):
 
 
 def test_importing_the_reader_loads_no_format_library():
-    # The top package imports torch for the defence, so a bare one stands in for it.
     code = (
-        "import importlib.util as u, sys\n"
-        "sys.modules['dynattn_lite'] = u.module_from_spec(u.find_spec('dynattn_lite'))\n"
-        "import dynattn_lite.lab.data.userdata\n"
-        "assert not {'torch', 'transformers', 'datasets', 'pyarrow', 'openpyxl', 'clevercsv'} & set(sys.modules)"
+        "import sys\n"
+        "from dynattn_lite.lab import Data, lexicons\n"
+        "assert 'good' in lexicons.wordnet_synonyms('good')\n"
+        "assert not {'torch', 'transformers', 'datasets', 'pandas', 'openpyxl', 'clevercsv'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
 

@@ -132,8 +132,9 @@ class Columns:
         if found and all(self.values[index] == self.values[found[0]] for index in found):
             return found[0]
         what = "labels" if flag == "--label-column" else "texts"
-        problem = "several columns may" if found else "no column seems to"
-        raise DataError(f"{problem} hold the {what}; choose with {flag} from {self._choices(found)}")
+        if found:
+            raise DataError(f"several columns may hold the {what}; choose with {flag} from {self._choices(found)}")
+        raise DataError(f"no column seems to hold the {what}; choose with {flag} from {self._choices()}")
 
     def _choices(self, columns: Sequence[int] = ()) -> str:
         shown = []

@@ -44,7 +44,9 @@ def read_delimited(text: str, delimiter: str | None, quote: str | None) -> Table
 
     dialects = _best_dialects("\n".join(lines), delimiter or _possible_delimiters(lines))
     delimiter = delimiter or _only_delimiter(dialects)
-    mark = QUOTES[quote] if quote else _quote_mark(text, delimiter, dialects)
+    mark = QUOTES.get(quote or "")
+    if mark is None:
+        mark = _quote_mark(text, delimiter, dialects)
     table = Table(unit="line", delimiter=delimiter).fill(_rows(text, delimiter, mark))
     if _most(table.rows, lambda row: len(row) < 2):
         raise DataError(_NO_LABELS)
@@ -127,7 +129,10 @@ def _unescaped(text: str, delimiter: str, mark: str) -> str:
     if "\\" + mark not in text or mark not in _split_quoted(text, delimiter, mark)[0]:
         return text
     doubled = text.replace("\\" + mark, mark * 2)
-    return text if mark in _split_quoted(doubled, delimiter, mark)[0] else doubled
+    outside, _ = _split_quoted(doubled, delimiter, mark)
+    if mark in outside:
+        return text
+    return doubled
 
 
 def _rows(text: str, delimiter: str, mark: str) -> Iterator[tuple[int, list[str]]]:
@@ -187,7 +192,9 @@ def check_texts(table: Table, texts: Sequence[int], label: int) -> None:
     names, last = table.names or [], max(texts)
     may_spill = label < last and any(names) and all(map(is_unnamed, names[last + 1 :]))
     labels, width = set(table.column(label)) - {""}, mode(map(len, table.rows))
-    position = label if label < last else label - width
+    position = label
+    if label > last:
+        position -= width  # counted from the end, because a text may hold delimiters
     short = []
     for index, row in enumerate(table.rows):
         if may_spill and any(row[last + 1 :]):

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection
+from itertools import zip_longest
 
 from ..sources import DataError
 from .table import Table, listing
@@ -17,7 +18,9 @@ def take_header(table: Table, header: bool | None, asked: set[str], labels: Coll
     `asked` are the keys of column names that the user gave, and `labels` those of values known to be labels.
     """
     rows, places = table.rows, table.places
-    at = None if header is False else _find(table, header, asked, labels)
+    at = None
+    if header is not False:
+        at = _find(table, header, asked, labels)
     if at is None:
         start = next((index for index, row in enumerate(rows[:_TOP]) if len(row) > 1), 0)
         names, table.names = None, [""] * max(map(len, rows))
@@ -50,7 +53,8 @@ def _find(table: Table, header: bool | None, asked: set[str], labels: Collection
         counts.update((column, key(value)) for column, value in enumerate(row) if value)
     known = {*LABEL_WORDS, *MISSING, *labels}
 
-    above = first = None  # the first row of data, and the row above it
+    first_data = None
+    candidates = []  # the rows above it
     labelled = 0
     for index, row in enumerate(table.rows[:_TOP]):
         keys = list(map(key, row))
@@ -60,26 +64,30 @@ def _find(table: Table, header: bool | None, asked: set[str], labels: Collection
             return index
         recurs = any(counts[cell] > 1 for cell in enumerate(keys))  # as a label does, and a name does not
         labelled += recurs
-        if first is None:
+        if first_data is None:
             if recurs or any(map(is_number, keys)) or (known.intersection(keys) and TEXT_NAMES.isdisjoint(keys)):
-                first = index
+                first_data = index
             else:
-                above = index
-    if first is None and above is not None:
-        above = next(index for index, row in enumerate(table.rows) if sum(map(bool, row)) > 1)
-    if above is None:
-        return (first or 0) if header else None
+                candidates.append(index)
+    if not candidates:
+        return (first_data or 0) if header else None
+    above = candidates[-1]
+    if first_data is None:
+        above = candidates[0]
+    if header is None and (TEXT_NAMES | LABEL_NAMES).isdisjoint(map(last_word, table.rows[above])):
+        _check_unusual_names(table, above)
+    return above
 
-    names = table.rows[above]
-    if header is None and not any(last_word(name) in TEXT_NAMES | LABEL_NAMES for name in names):
-        sentence = any(len(name.split()) > 3 and not name.endswith("?") for name in names)
-        gap = any(value and not name for name, value in list(zip(names, table.rows[-1], strict=False))[1:])
-        if sentence or gap:
+
+def _check_unusual_names(table: Table, at: int) -> None:
+    """A row with a sentence in it, or with a gap where other rows have a value, may be data with a rare label."""
+    names = table.rows[at]
+    for column, (name, value) in enumerate(zip_longest(names, table.rows[-1], fillvalue="")):
+        is_sentence = len(name.split()) > 3 and not name.endswith("?")
+        is_gap = 0 < column < len(names) and value and not name
+        if is_sentence or is_gap:
             raise DataError(
-                f"{table.where(above)} ({listing(names, 4)}) may be column names or data; "
+                f"{table.where(at)} ({listing(names, 4)}) may be column names or data; "
                 "say which with --header or --no-header"
             )
-        table.notes.append(
-            f"{table.where(above).capitalize()} was read as the column names; --no-header makes it data."
-        )
-    return above
+    table.notes.append(f"{table.where(at).capitalize()} was read as the column names; --no-header makes it data.")

@@ -40,7 +40,9 @@ class Matcher:
 
     def flagged(self, column: str) -> int | None:
         """The same, where 0 can only mean the other class."""
-        return self.marked(column) if len(self.keys) == 2 else None
+        if len(self.keys) != 2:
+            return None
+        return self.marked(column)
 
     def match(self, values: Iterable[str], column: str, saved: Sequence[str] | None = None) -> dict[str, int | None]:
         """Each known value's class, or None where it has no label. `saved` are the source's names for its numbers."""
@@ -130,8 +132,12 @@ class Matcher:
             return self.marked(column)
         if self.unnamed:
             return 1
-        found = [i for i, name in enumerate(self.keys) if name in AFFIRMATIVE or self.keys[1 - i][3:] == name]
-        return found[0] if len(found) == 1 else None
+        first, second = self.keys
+        first_is_yes = first in AFFIRMATIVE or second[3:] == first  # such as "abusive" beside "not abusive"
+        second_is_yes = second in AFFIRMATIVE or first[3:] == second
+        if first_is_yes == second_is_yes:
+            return None
+        return int(second_is_yes)
 
     def _numbers(self, numbers: set[int], taken: set[int | None], column: str) -> dict[int, int]:
         """Numbers are judged together, because a 1 beside a 2 or a -1 need not be class 1."""
@@ -173,8 +179,11 @@ def own_classes(values: Sequence[str], label_map: Mapping[str, str | int], saved
     spellings: dict[str, str] = {}
     for name in names.values():
         forgotten = given and not numeric and is_number(name) and name not in given.values()  # by the label map
-        if not forgotten and (key(name) not in absent or name in saved):
-            spellings.setdefault(_full(name), key(name) if numeric else name.removeprefix("__label__"))
+        if forgotten or (key(name) in absent and name not in saved):
+            continue
+        if numeric:
+            name = key(name)  # 2.0 is 2
+        spellings.setdefault(_full(name), name.removeprefix("__label__"))
 
     order = list(spellings)
     if numeric:

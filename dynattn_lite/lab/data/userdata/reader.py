@@ -84,7 +84,9 @@ def read_labelled(
             matcher = own_classes(table.cells(choice.label), label_map, table.saved_names(choice.label) or ())
         return _collect(table, choice, matcher)
     except (DataError, OSError) as error:
-        name = source if isinstance(source, str | os.PathLike) else title_of(source)
+        name = source
+        if not isinstance(source, str | os.PathLike):
+            name = title_of(source)
         cause = getattr(error, "strerror", None) or error
         raise DataError(" ".join(f"{name}: {cause}".splitlines())) from error
 
@@ -180,7 +182,9 @@ def _collect(table: Table, choice: Choice, matcher: Matcher) -> LabelledTexts:
     if not kept:
         raise DataError(f"no row has both a text in {show(text_title)} and a label in {show(label_title)}")
     first_texts, texts, values = map(list, zip(*kept, strict=True))
-    what, flag = ("Pairs of texts", "--pair-columns") if choice.paired else ("Texts", "--text-column")
+    what, flag = "Texts", "--text-column"
+    if choice.paired:
+        what, flag = "Pairs of texts", "--pair-columns"
     table.notes.append(
         f"{what} were read from {show(text_title)} and labels from {show(label_title)}; "
         f"{flag} and --label-column change that."

@@ -46,7 +46,9 @@ def key(name: object) -> str:
         return f"{Decimal(number[0].replace(',', '.')).normalize() + 0:f}"
     # Signs that follow a word tell classes apart (C, C++, C#), and 0/1 must not become a number.
     bare = re.sub(r"^#|[\s_\-./:*'\"()\[\]<>?!]", "", text)
-    return bare if bare and not _NUMBER.fullmatch(bare) else text
+    if not bare or _NUMBER.fullmatch(bare):
+        return text
+    return bare
 
 
 def has_usual_names(keys: Iterable[str]) -> bool:
@@ -78,5 +80,6 @@ def choose_part(part: str | None, parts: Sequence[str], kind: str) -> str:
     found = [name for name in parts if part is None or key(name) == key(part)]
     if len(found) == 1:
         return found[0]
-    problem = f"it has several {kind}s" if part is None else f"it has no {kind} {show(part)}"
-    raise DataError(f"{problem}; choose with --part from {listing(parts)}")
+    if part is None:
+        raise DataError(f"it has several {kind}s; choose with --part from {listing(parts)}")
+    raise DataError(f"it has no {kind} {show(part)}; choose with --part from {listing(parts)}")

@@ -1,3 +1,0 @@
-from .splits import FileData
-
-__all__ = ["FileData"]
