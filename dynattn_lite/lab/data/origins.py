@@ -125,10 +125,7 @@ def _rebuild(name: str, downloads: Path) -> None:
     downloads.mkdir(exist_ok=True)
     files = download(origin.repository, listed["downloads"], downloads)
     for file, checksum in listed["makes"].items():
-        if origin.texts:
-            content = corpus(texts_in(name, files), listed["rows"][file])
-        else:
-            content = word_list(*files)
+        content = corpus(texts_in(name, files), listed["rows"][file]) if origin.texts else word_list(*files)
         if hashlib.sha256(content).hexdigest() != checksum:
             raise DataError(f"{file}, rebuilt from its origin, has the wrong SHA-256. Please report this")
         draft = downloads / file
