@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from ..attacks import Recipe, apply_edits
+from ..attacks import Recipe, apply_edits, attack_text
 from ..data import Text, lexicons
 from ..serving import Client, Service, speed
 from ..support import hardware
@@ -44,8 +44,6 @@ def _serve_copy(model: Any, tokenizer: Any, precision: str) -> Service:
 
 def _attack(service: Service, texts: Sequence[Text], recipe: Recipe, rng: random.Random) -> list[Text]:
     """Attack the texts that the model gets right, and return the successes."""
-    from ..attacks.engine.search import search
-
     lexicon = lexicons.file_of(recipe.lexicon)
     answers = service.ask([row.text for row in texts])
     cases = []
@@ -57,7 +55,7 @@ def _attack(service: Service, texts: Sequence[Text], recipe: Recipe, rng: random
     def attack_one(case: tuple[Text, int]) -> Text | None:
         (text, label), seed = case
         assert label is not None
-        result = search(recipe, Client(service, seed), text, label, lexicon)
+        result = attack_text(recipe, Client(service, seed), text, label, lexicon)
         progress.update()
         if result["outcome"] != "success":
             return None

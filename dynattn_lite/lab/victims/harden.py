@@ -79,20 +79,27 @@ def harden(
     if not training:
         raise ValueError("every text is also in held_out, so none is left to train on")
     config = _train_config(model, training, epochs=epochs, learning_rate=learning_rate, seed=int(seed))
+    checkpoint_file = None
+    if checkpoint is not None:
+        checkpoint_file = Path(checkpoint).expanduser() / "harden.progress"
+        checkpoint_file.parent.mkdir(parents=True, exist_ok=True)
 
-    with _in_training(model, tokenizer) as batcher:
-        training = _cut_to_length(model, batcher, training)
-        held_out = _cut_to_length(model, batcher, held_out)
-        check_texts(model, batcher, training)
-        _copies_of(model, batcher, training[:2])  # a trial, so that an unsuitable model fails before the warm-up
+    with _in_training(model, tokenizer) as tokenizer_copy:
+        training = _cut_to_length(model, tokenizer_copy, training)
+        held_out = _cut_to_length(model, tokenizer_copy, held_out)
+        check_texts(model, tokenizer_copy, training)
+        _copies_of(model, tokenizer_copy, training[:2])  # a trial, so that an unsuitable model fails before the warm-up
         held_out = _with_every_class(held_out, training, classes)
-        before = answers_of(model, batcher, held_out)
+        before = answers_of(model, tokenizer_copy, held_out)
 
         torch.manual_seed(seed)
-        _train(model, batcher, training, config=config, checkpoint=checkpoint)
+        _train(model, tokenizer_copy, training, config=config, checkpoint_file=checkpoint_file)
         if config.balance_classes:
-            move_threshold(model, batcher, training=training, held_out=held_out, before=before)
-        check_recall(before, answers_of(model, batcher, held_out), classes)
+            move_threshold(model, tokenizer_copy, training=training, held_out=held_out, before=before)
+        after = answers_of(model, tokenizer_copy, held_out)
+        if checkpoint_file:
+            delete_checkpoint(checkpoint_file)
+        check_recall(before, after, classes)
 
     if "name_or_path" in vars(model):
         model.name_or_path = ""  # or a later adapter would name the old weights as its base
@@ -120,9 +127,9 @@ def adversarial_copies(model: Any, tokenizer: Any, text: str, label: Any, n: int
     check_model(model, tokenizer)
     check_count("n", n)
     rows = labelled([text], [label], outputs_of(model.config))
-    with _in_training(model, tokenizer) as batcher:
+    with _in_training(model, tokenizer) as tokenizer_copy:
         torch.manual_seed(seed)
-        return _copies_of(model, batcher, n * _cut_to_length(model, batcher, rows))
+        return _copies_of(model, tokenizer_copy, n * _cut_to_length(model, tokenizer_copy, rows))
 
 
 def _train_config(
@@ -177,16 +184,11 @@ def _with_every_class(held_out: list[Text], training: list[Text], classes: Seque
     return completed
 
 
-def _train(model: Any, tokenizer: Any, rows: list[Text], *, config: TrainConfig, checkpoint: str | Path | None) -> None:
-    model.train()
-    if checkpoint is None:
-        fit(model, tokenizer, rows, config=config)
-    else:
-        file = Path(checkpoint).expanduser() / "harden.progress"
-        file.parent.mkdir(parents=True, exist_ok=True)
+def _train(model: Any, tokenizer: Any, rows: list[Text], *, config: TrainConfig, checkpoint_file: Path | None) -> None:
+    run_id = ""
+    if checkpoint_file:
         run_id = digest(repr(config), rows, _hash_of_weights(model))
-        fit(model, tokenizer, rows, config=config, checkpoint_file=file, run_id=run_id)
-        delete_checkpoint(file)
+    fit(model.train(), tokenizer, rows, config=config, checkpoint_file=checkpoint_file, run_id=run_id)
     model.eval()
     if not all(weight.isfinite().all() for weight in model.parameters()):
         raise RuntimeError("training diverged, so the model is left as it was: lower learning_rate")

@@ -26,7 +26,8 @@ def train(victim: Victim, checkpoint_file: Path | None = None) -> tuple[Any, Any
     texts = victim.data.view()[: victim.train_texts]
     if not texts:
         raise DataError(f"{victim.data.name} has no training texts")
-    if isinstance(victim.hardening, AdversarialTraining) and not importlib.util.find_spec("textattack"):
+    needs_textattack = isinstance(victim.hardening, AdversarialTraining) and victim.hardening.recipe.needs_textattack
+    if needs_textattack and not importlib.util.find_spec("textattack"):
         raise ModuleNotFoundError("adversarial training needs TextAttack: install this project with its [attack] extra")
     device = hardware.device()
     with hardware.fork_rng(), hardware.with_gradients(), hardware.ever_new_shapes():
