@@ -32,6 +32,7 @@ class Encoding:
         self.max_tokens = models.max_tokens(model, tokenizer)
         self._pad_id = models.pad_id_of(model)
         self._singles_have_types = model.config.model_type in _TYPED_SINGLES
+        self._backend_settings: tuple[Any, Any] | None = None
 
     def encode(self, texts: Sequence[TextOrPair]) -> list[list[int]]:
         """Each text's token ids, truncated to the model's length. A repeated text is tokenized once."""
@@ -50,8 +51,8 @@ class Encoding:
 
     def pad(self, rows: Sequence[list[int]]) -> dict[str, Tensor]:
         """The model's inputs, on its device."""
-        lengths = np.array(list(map(len, rows)))
-        mask = np.arange(lengths.max()) < lengths[:, None]
+        lengths = list(map(len, rows))
+        mask = np.arange(max(lengths)) < np.array(lengths)[:, None]
         if self._padding_side == "left":
             mask = mask[:, ::-1].copy()
 
@@ -76,11 +77,12 @@ class Encoding:
             texts = [self.task + text for text in texts]
         if not isinstance(self.tokenizer, PreTrainedTokenizerFast):
             return list(self._tokenize(texts)["input_ids"])
-        # The ordinary call sets up the backend's truncation. The backend then does the rest without offsets or masks.
-        rows = [self._tokenize(texts[0])["input_ids"]]
-        for encoded in self.tokenizer.backend_tokenizer.encode_batch_fast(texts[1:]):
-            rows.append(encoded.ids)
-        return rows
+        # The backend is much quicker alone. It keeps the settings of the tokenizer's last call, whoever made that.
+        backend = self.tokenizer.backend_tokenizer
+        if (backend.truncation, backend.padding) != self._backend_settings:
+            self._tokenize("")
+            self._backend_settings = backend.truncation, backend.padding
+        return [encoded.ids for encoded in backend.encode_batch_fast(texts)]
 
     def _encode_with_types(self, first: str, *second: str) -> list[int]:
         encoded = self._tokenize((self.task or "") + first, *second)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import partial
@@ -160,7 +161,7 @@ class Service(Encoding):
 
     def check_finite(self, values: Tensor) -> None:
         """Raise the error on which a `Lab` goes back from float16 to float32."""
-        if not values.isfinite().all():
+        if not math.isfinite(values.sum(dtype=torch.float32).item()):  # one operation, where `isfinite` takes several
             raise FloatingPointError(f"the model overflowed in {self.model.dtype}: use a wider precision")
 
     @property

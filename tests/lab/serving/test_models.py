@@ -35,7 +35,7 @@ def gemma3():
 
 
 def xlnet():
-    config = transformers.XLNetConfig(tiny.WORDS + 5, d_model=32, n_layer=2, n_head=2, d_inner=48, pad_token_id=0)
+    config = transformers.XLNetConfig(vocab_size=125, d_model=32, n_layer=2, n_head=2, d_inner=48, pad_token_id=0)
     return transformers.XLNetForSequenceClassification(config).eval()
 
 
@@ -69,6 +69,7 @@ def test_a_long_text_is_cut_where_its_tokenizer_cuts_it(side):
     model, tokenizer = tiny.model(), tokenizer_with(truncation_side=side, model_max_length=8)
     expected = alone(model, tokenizer)
     service = serve(model, tokenizer)
+    tiny.assert_close(torch.stack(service.ask(TEXTS)), expected)
     tokenizer(TEXTS, padding="max_length", max_length=30)  # a fast tokenizer keeps its last call's settings
     tiny.assert_close(torch.stack(service.ask(TEXTS)), expected)
 
