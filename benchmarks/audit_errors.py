@@ -1,59 +1,100 @@
 """How often the default audit's rule decides wrongly, on simulated texts whose true gains and cost are known.
 
-A text's gain is +1, -1 or 0. That spreads more than a real one, which is a mean over draws. The two attackers'
-gains are independent. `discord` is the share of texts on which the models differ, beyond those that make the gain.
+There are two classes. A text's gain is +1, -1 or 0, which spreads more than a real one, a mean over draws. The attacks'
+gains are independent, and the harmless sentence's is truly 0. `discord` is the share of texts on which the models
+differ, beyond those that make the gain. The errors grow with it, so each case is run at several.
 """
 
+from functools import cache
 from itertools import product
 
 import numpy as np
 from report import options, show
 
 from dynattn_lite.lab import metrics
+from dynattn_lite.lab.analysis.choice import is_affordable, loses_clearly
 from dynattn_lite.lab.auditing import stopping
 
-# Each true pair of gains, against the resubmitter and against the query attacker, with the right verdict.
-TRUTHS = {
-    (0, 0): "do_not_use",
-    (0, 0.2): "do_not_use",
-    (0.2, 0): "transfer_only",
-    (0.1, 0): "transfer_only",
-    (0.1, 0.1): "use",
-    (0.2, 0.2): "use",
+Gains = tuple[float, float]  # on each class
+
+# Each truth's gains against the transfer attack and against the query attack, and the right verdict.
+TRUTHS: dict[str, tuple[Gains, Gains, str]] = {
+    "no gain": ((0, 0), (0, 0), "do_not_use"),
+    "20 points against queries alone": ((0, 0), (0.2, 0.2), "do_not_use"),
+    "20 points against transfer alone": ((0.2, 0.2), (0, 0), "transfer_only"),
+    "10 points against both": ((0.1, 0.1), (0.1, 0.1), "use"),
+    "20 points against both": ((0.2, 0.2), (0.2, 0.2), "use"),
+    "40 points, but a loss of 10 on one class against queries": ((0.4, 0.4), (0.4, -0.1), "do_not_use"),
 }
-_CLEAN_DISCORD, _MAX_DROP = 0.02, 0.01
+_ORDER = ["do_not_use", "transfer_only", "use"]
+_DISCORDS, _CLEAN_DISCORDS = (0.05, 0.2, 0.4), (0.02, 0.05, 0.1, 0.2)
+_MAX_DROP = 0.01
 
 
-def gains(mean: float, discord: float, n: int, generator: np.random.Generator) -> np.ndarray:
-    return generator.choice([1.0, -1.0, 0.0], n, p=[mean + discord / 2, discord / 2, 1 - mean - discord])
+def gains(mean: float, discord: float, n: int, rng: np.random.Generator) -> np.ndarray:
+    better, worse = max(mean, 0) + discord / 2, max(-mean, 0) + discord / 2
+    return rng.choice([1.0, -1.0, 0.0], n, p=[better, worse, 1 - better - worse])
 
 
-def simulate(truth: tuple[float, float], discord: float, most: int, runs: int) -> list[tuple[str, int]]:
-    """Each audit's verdict, and how many texts it attacked."""
-    generator, found = np.random.default_rng(0), []
+def audit_once(transfer: Gains, query: Gains, discord: float, most: int, rng: np.random.Generator) -> tuple[str, int]:
+    """One audit's verdict on the gains, and how many texts it attacked."""
+    labels = np.arange(most) % 2
+
+    def by_class(means: Gains) -> np.ndarray:
+        return np.choose(labels, [gains(mean, discord, most, rng) for mean in means])
+
+    transferred, queried, preamble = by_class(transfer), by_class(query), by_class((0, 0))
+    for n in stopping.looks(most, classes=2):
+        if stopping.harms_any(preamble[:n], labels[:n]):
+            return "do_not_use", n
+        verdict = stopping.decide(transferred[:n], [queried[:n]], labels[:n], last=n == most)
+        if verdict:
+            return verdict, n
+    raise AssertionError("the last look always has a verdict")
+
+
+def gain_errors(truth: str, discord: float, most: int, runs: int) -> dict[str, object]:
+    transfer, query, right = TRUTHS[truth]
+    rng = np.random.default_rng(0)
+    verdicts, sizes = zip(*(audit_once(transfer, query, discord, most, rng) for _ in range(runs)), strict=True)
+    kindness = np.array([_ORDER.index(verdict) for verdict in verdicts]) - _ORDER.index(right)
+    errors = {"too kind": metrics.share(kindness > 0), "too harsh": metrics.share(kindness < 0)}
+    return {"texts": most, "truth": truth, "discord": discord, **errors, "mean attacked": round(np.mean(sizes))}
+
+
+@cache
+def clean_change(better: int, worse: int, n: int) -> metrics.Estimate:
+    before = np.arange(n) >= better
+    after = np.arange(n) < n - worse
+    return metrics.share(after) - metrics.share(before)
+
+
+def cost_errors(loss: float, discord: float, n: int, runs: int, *, one_class: bool) -> dict[str, object]:
+    """Of the limit on overall accuracy or, for `one_class`, of the check on a class's recall."""
+    rng, passes = np.random.default_rng(0), []
     for _ in range(runs):
-        resubmitted, queried = (gains(each, discord, most, generator) for each in truth)
-        verdicts = ((stopping.decide(resubmitted[:n], [queried[:n]], n == most), n) for n in stopping.looks(most))
-        found.append(next((verdict, n) for verdict, n in verdicts if verdict))
-    return found
+        each = gains(-loss, discord, n, rng)
+        if one_class:
+            change = clean_change(int((each > 0).sum()), int((each < 0).sum()), n)
+            passes.append(not loses_clearly(change, _MAX_DROP))
+        else:
+            passes.append(is_affordable(metrics.Estimate(each.mean(), np.nan, np.nan, n), _MAX_DROP))
+    truth = f"a clean loss of {100 * loss:g} points {'on one class' if one_class else 'overall'}"
+    row: dict[str, object] = {"texts": n, "truth": truth, "discord": discord}
+    if loss:
+        return row | {"too kind": metrics.share(passes)}
+    return row | {"too harsh": metrics.share(np.logical_not(passes))}
 
 
 def main() -> None:
     settings, rows = options(__doc__, runs=4000), []
-    for most, discord, (truth, right) in product((stopping.MOST_TEXTS, 50), (0.05, 0.2), TRUTHS.items()):
-        verdicts, sizes = zip(*simulate(truth, discord, most, settings.runs), strict=True)
-        too_kind = {"do_not_use": ("use", "transfer_only"), "transfer_only": ("use",), "use": ()}[right]
-        kind = np.isin(verdicts, too_kind)
-        row = {"at most": most, "truth": f"gains of {truth[0]:.0%} and {truth[1]:.0%}", "discord": discord}
-        row |= {"too kind": metrics.share(kind), "too harsh": metrics.share(np.not_equal(verdicts, right) & ~kind)}
-        rows.append({name: str(value) for name, value in row.items()} | {"mean texts": f"{np.mean(sizes):.0f}"})
-    generator = np.random.default_rng(0)
-    for n, loss in product((1000, 300), (0, 2 * _MAX_DROP)):
-        passes = [gains(loss, _CLEAN_DISCORD, n, generator).mean() <= _MAX_DROP + 1e-9 for _ in range(settings.runs)]
-        wrong = {"too kind": metrics.share(passes)} if loss else {"too harsh": metrics.share(np.logical_not(passes))}
-        row = {"at most": n, "truth": f"a clean loss of {loss:.0%}", "discord": _CLEAN_DISCORD} | wrong
-        rows.append(dict.fromkeys(rows[0], "") | {name: str(value) for name, value in row.items()})
-    show("audit_errors", [*rows], settings.save)
+    for most, truth, discord in product((stopping.MOST_TEXTS, 50), TRUTHS, _DISCORDS):
+        rows.append(gain_errors(truth, discord, most, settings.runs))
+    for n, loss, discord in product((1000, 300), (0, 0.02), _CLEAN_DISCORDS):
+        rows.append(cost_errors(loss, discord, n, settings.runs, one_class=False))
+    for loss, discord in product((0, 0.05, 0.1), _CLEAN_DISCORDS):
+        rows.append(cost_errors(loss, discord, 100, settings.runs, one_class=True))
+    show("audit_errors", [{name: str(row.get(name, "")) for name in rows[0]} for row in rows], settings.save)
 
 
 if __name__ == "__main__":

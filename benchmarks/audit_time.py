@@ -1,7 +1,8 @@
-"""The time of the default audit, as a user runs it: the SST-2 DistilBERT and 1,000 texts, in two processes.
+"""The time of `dynattn audit` and `dynattn harden` as a user runs them: in a new process, with an empty cache.
 
-The texts are the embedded sample's training sentences. With --words, they are Amazon reviews of one label, joined
-until they have so many words: --words 230 stands in for IMDB's reviews, and needs the corpora.
+Both take the SST-2 DistilBERT and 1,000 of the embedded sample's training sentences. With --words, the texts are
+Amazon reviews of one label, joined until they have so many words: --words 230 stands in for IMDB's reviews, and needs
+the corpora. --epochs 0 leaves hardening out. The model's download is not timed.
 """
 
 import json
@@ -15,6 +16,7 @@ from tempfile import TemporaryDirectory
 from report import device_label, options, seconds, show
 
 from dynattn_lite.lab import Data
+from dynattn_lite.lab.serving.models import load_classifier
 
 MODEL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 
@@ -28,21 +30,44 @@ def joined(words: int) -> Iterator[tuple[str, int | None]]:
             begun[label] = []
 
 
+def timed(arguments: list[str]) -> dict[str, str]:
+    command, before = [sys.executable, "-m", "dynattn_lite.lab.cli", *arguments], os.times()
+    with TemporaryDirectory() as cache:
+        environment = os.environ | {"DYNATTN_CACHE_DIR": cache}
+        taken = seconds(lambda: subprocess.run(command, check=True, env=environment))
+    after = os.times()
+    used = after.children_user + after.children_system - before.children_user - before.children_system
+    return {"seconds": f"{taken:.1f}", "processor seconds": f"{used:.1f}"}
+
+
 def main() -> None:
-    settings = options(__doc__, texts=1000, words=0, jobs=2, n=0)
-    rows = (list(joined(settings.words)) if settings.words else Data("sample", "train").texts())[: settings.texts]
+    settings = options(__doc__, texts=1000, words=0, jobs=2, n=0, epochs=2)
+    texts = list(joined(settings.words)) if settings.words else Data("sample", "train").texts()
+    texts = texts[: settings.texts]
+    words = round(sum(len(text.split()) for text, _ in texts) / len(texts))
+    load_classifier(MODEL)
+    shared = ["--jobs", str(settings.jobs)]
+    if settings.n:
+        shared += ["--n", str(settings.n)]
+    # Each command's own options, and where it leaves its summary.
+    commands: dict[str, tuple[list[str], str]] = {"audit": ([], "summary.json")}
+    if settings.epochs:
+        commands["harden"] = ["--epochs", str(settings.epochs)], "audit/summary.json"
+
+    print("dynattn --help:", timed(["--help"]))
+    rows = []
     with TemporaryDirectory() as place:
-        file, out = Path(place, "texts.jsonl"), Path(place, "audit")
-        file.write_text("\n".join(json.dumps({"text": text, "label": label}) for text, label in rows))
-        command = [sys.executable, "-m", "dynattn_lite.lab.cli", "audit", MODEL, str(file), "--out", str(out)]
-        command += ["--jobs", str(settings.jobs), *["--n", str(settings.n)] * bool(settings.n)]
-        taken, used = seconds(lambda: subprocess.run(command, check=True)), os.times()
-        summary = json.loads((out / "summary.json").read_text())
-    row = {"device": device_label("cpu"), "precision": summary["precision"], "texts": len(rows)}
-    row |= {"words": round(sum(len(text.split()) for text, _ in rows) / len(rows))}
-    row |= {"attacked": f"{summary['n']} of {summary['n_at_most']}", "verdict": summary["recommendation"]["verdict"]}
-    minutes = {"minutes": taken / 60, "processor minutes": (used.children_user + used.children_system) / 60}
-    show("audit_time", [row | {name: f"{each:.1f}" for name, each in minutes.items()}], settings.save, cases="words")
+        file = Path(place, "texts.jsonl")
+        file.write_text("\n".join(json.dumps({"text": text, "label": label}) for text, label in texts))
+        for name, (own, summary_file) in commands.items():
+            out = Path(place, name)
+            times = timed([name, MODEL, str(file), "--out", str(out), *shared, *own])
+            summary = json.loads((out / summary_file).read_text())
+            advice = summary["recommendation"]
+            row = {"device": device_label("cpu"), "precision": summary["precision"], "command": name}
+            row |= {"texts": len(texts), "words": words, "attacked": f"{summary['n']} of {summary['n_at_most']}"}
+            rows.append(row | {"budget": advice["budget"], "verdict": advice["verdict"]} | times)
+    show("audit_time", [*rows], settings.save, cases="words")
 
 
 if __name__ == "__main__":

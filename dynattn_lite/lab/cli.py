@@ -1,16 +1,18 @@
-"""The ``dynattn`` command."""
+"""The ``dynattn`` command. Each subcommand imports what it needs, so that help and mistakes get an instant answer."""
 
 import argparse
 import ast
 import json
 import re
 import sys
+import textwrap
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 PROFILES = ("smoke", "book", "paper")  # the profiles' own module takes seconds to import
+_WIDTH = 100  # of a printed conclusion
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -18,7 +20,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         options.perform(options)
     except ModuleNotFoundError as error:
-        advice = f"{error.name} is missing: install this project with its [attack] extra"
+        extra = "attack" if error.name in ("textattack", "nltk", "flair") else "lab"
+        advice = f"{error.name} is missing: install this project with its [{extra}] extra"
         print(f"dynattn: {advice if error.name else error}", file=sys.stderr)
         return 1
     except (ValueError, OSError, RuntimeError, FloatingPointError) as error:
@@ -50,23 +53,55 @@ def _publish(options: argparse.Namespace) -> None:
 
 
 def _audit(options: argparse.Namespace) -> None:
-    warnings.filterwarnings("ignore", "Support for Transformers <", FutureWarning)  # peft; TextAttack needs 4
+    _quiet_peft()
     from .auditing.run import audit
-    from .auditing.study import tell
 
-    settings = {name: value for name, value in vars(options).items() if name != "perform"}
-    settings["label_map"] = dict(options.label_map) or None
-    result = audit(**settings)
+    result = audit(**_settings(options))
     if options.dry_run:
         print(json.dumps(result, indent=2))
-        return
-    advice, cautions = result["recommendation"], [f"Warning: {each}" for each in result["warnings"]]
-    place = f"The report is {options.out / result['report']}"
-    tell("\n".join([f"{advice['text']}.", *advice["reasons"], *cautions, advice["next_step"], place]), sys.stdout)
+    else:
+        _conclude(result, options.out)
+
+
+def _harden(options: argparse.Namespace) -> None:
+    _quiet_peft()
+    from .auditing.hardening import harden_and_report
+
+    _conclude(harden_and_report(**_settings(options)), options.out)
+
+
+def _quiet_peft() -> None:
+    """It warns of transformers 4 on import, though TextAttack allows no other."""
+    warnings.filterwarnings("ignore", "Support for Transformers <", FutureWarning)
+
+
+def _settings(options: argparse.Namespace) -> dict[str, Any]:
+    settings = vars(options) | {"label_map": dict(options.label_map)}
+    del settings["perform"]
+    return settings
+
+
+def _conclude(summary: dict[str, Any], out: Path) -> None:
+    """Print how exposed the model is, and then the advice."""
+    from .auditing.terminal import tell
+
+    advice = summary["recommendation"]
+    reason, *figures = advice["reasons"]
+    lines = [summary["exposure"], summary["attacker"], "", f"{advice['text']}. {reason}"]
+    lines += [f"- {figure}" for figure in figures]
+    lines += [f"Warning: {warning}" for warning in summary["warnings"]]
+    lines += ["", advice["next_step"]]
+    for line in lines:
+        indent = "  " if line.startswith("- ") else ""
+        tell(
+            textwrap.fill(line, _WIDTH, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False),
+            sys.stdout,
+        )
+    tell(f"The report is {out / summary['report']}", sys.stdout)
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="dynattn", description="Run the book on dynamic attention, or audit a model.")
+    parser = argparse.ArgumentParser(prog="dynattn", description="Audit or harden a classifier, or run the book.")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
     run = commands.add_parser("run", help="execute chapters into an output folder")
     run.set_defaults(perform=_run)
@@ -84,7 +119,8 @@ def _parser() -> argparse.ArgumentParser:
     workers = run.add_mutually_exclusive_group()
     _add_jobs(workers)
     workers.add_argument("--scheduler", default="", metavar="ADDRESS", help="a Dask scheduler to use instead")
-    _add_audit(commands.add_parser("audit", help="find out whether your classifier should use the defence"))
+    _add_audit(commands.add_parser("audit", help="measure how exposed a classifier is, and whether the defence helps"))
+    _add_harden(commands.add_parser("harden", help="train a classifier on adversarial examples, and report the change"))
     return parser
 
 
@@ -93,16 +129,38 @@ def _add_audit(audit: argparse.ArgumentParser) -> None:
     add = audit.add_argument
     add("model", metavar="MODEL", help="a hub name, a folder or a peft adapter")
     add("data", metavar="DATA", nargs="?", help="a file of labelled texts or a hub data set (default: the sample)")
-    add("--full", action="store_true", help="calibrate a setting and compare five defences, which takes hours")
-    add("--attack", metavar="NAME", help="quick (the default), pwws (with --full), textfooler, textbugger or a2t")
-    add("--lexicon", metavar="NAME", help="the attack's word list; wordnet needs no download (default: its own)")
-    add("--n", type=_count, help="the most texts to attack (default: 200, fewer if they are long, or 100 with --full)")
-    add("--max-drop", type=float, default=0.01, metavar="SHARE", help="accuracy you can spare (default: 0.01)")
-    add("--seed", type=int, default=0, metavar="S", help="chooses the split and the draws (default: 0)")
     add("--out", type=Path, default=Path("audit"), metavar="DIR", help="the output folder (default: audit)")
-    _add_jobs(audit)
+    add("--only-class", action="append", default=[], metavar="NAME", help="attack this class alone; may be repeated")
+    add("--full", action="store_true", help="calibrate a setting and compare five defences, which takes hours")
+    add("--attack", metavar="NAME", help="quick (the default), greedy (with --full), or a recipe such as pwws")
+    add("--lexicon", metavar="NAME", help="the attack's word list; wordnet needs no download (default: its own)")
     add("--dry-run", action="store_true", help="print the reading, split and time as JSON; load no weights")
-    add = audit.add_argument_group("reading DATA, where the guess is wrong").add_argument
+    _add_measuring(audit)
+    _add_reading(audit)
+
+
+def _add_harden(harden: argparse.ArgumentParser) -> None:
+    harden.set_defaults(perform=_harden)
+    add = harden.add_argument
+    add("model", metavar="MODEL", help="a trained classifier: a hub name or a folder, which is left as it is")
+    add("data", metavar="DATA", help="a file of labelled texts or a hub data set; some are held out for the report")
+    add("--out", type=Path, required=True, metavar="DIR", help="a new folder for the model and report.html")
+    add("--epochs", type=_count, metavar="N", help="passes over the texts (default: 8 for a narrow model, or 2)")
+    add("--learning-rate", type=float, metavar="RATE", help="the peak rate (default: 1e-4 for a narrow model, or 5e-5)")
+    _add_measuring(harden)
+    _add_reading(harden)
+
+
+def _add_measuring(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("--n", type=_count, help="the most texts to attack (default: up to 200)")
+    add("--max-drop", type=float, default=0.01, metavar="SHARE", help="accuracy you can spare (default: 0.01)")
+    add("--seed", type=_seed, default=0, metavar="S", help="chooses the split and the draws (default: 0)")
+    _add_jobs(command)
+
+
+def _add_reading(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument_group("reading DATA, where the guess is wrong").add_argument
     add("--text-column", metavar="COLUMN", help="a name, or a number from 1; A,B joins a title and a body")
     add("--pair-columns", metavar="A,B", help="two texts that the model reads as a pair; the second is attacked")
     add("--label-column", metavar="COLUMN", help="a name or a number; for a multi-label model, one output's name")
@@ -117,10 +175,12 @@ def _add_audit(audit: argparse.ArgumentParser) -> None:
     add("--header", action=argparse.BooleanOptionalAction, help="whether the file has a row of column names")
     add("--part", metavar="NAME", help="a workbook's sheet, or a hub data set's split")
     add("--encoding", metavar="NAME", help="such as cp1251")
+    add("--delimiter", metavar="CHAR", help="the character between columns, or tab")
+    add("--quote", choices=("double", "single", "none"), help="the marks around a cell that holds the delimiter")
 
 
 def _add_jobs(command: Any) -> None:
-    about = "local processes (default: one per core; up to 4 on a CPU)"
+    about = "local processes (default: as many as the cores and the memory allow)"
     command.add_argument("--jobs", type=_count, default=0, metavar="N", help=about)
 
 
@@ -131,6 +191,12 @@ def _chapters_folder(options: argparse.Namespace) -> Path:
 def _count(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"must be a whole number of 1 or more, not {text!r}")
+    return int(text)
+
+
+def _seed(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"must be a whole number of 0 or more, not {text!r}")
     return int(text)
 
 

@@ -1,141 +1,122 @@
-"""What an audit found, and its forms as JSON and as a spreadsheet."""
+"""What a comparison of two models found."""
 
-import csv
-import io
-import math
-import re
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass
-from pathlib import Path
-from typing import Any, NamedTuple
+from dataclasses import dataclass
 
-from ...defences import DynamicAttention
-from ..analysis.results import Results
-from ..attacks import apply_edits
-from ..contest import Setting
-from ..metrics import Estimate, share
+import pandas as pd
+
+from ...defences import Defence, DynamicAttention
 from ..studies.calibration import Calibration
-from ..support import hardware
-from .evaluation import DECISIVE, DEFENCES, KEYS, Evaluation, Measures
-from .folder import FORMAT
+from .duel import Duel, Example, Outcome
 from .inputs import Inputs
-from .verdict import Verdict
+from .scores import MEASURES, QUERY, Scores
+from .verdict import Verdict, exposure
 
-# A spreadsheet that expects semicolons ignores our quotes, so a cell can also start after one, or on a new line.
-_FORMULA = re.compile(r'(?:^|(?<=[;\t\r\n]))(?=[ "]*[=+\-@\uff1d\uff0b\uff0d\uff20])|^(?=[\t\r])')
-
-
-class Adversarial(NamedTuple):
-    """A text that met the attacker's goal. Both shares are of fresh draws that it fooled."""
-
-    defence: str
-    attacker: str
-    label: str
-    original: str
-    adversarial: str
-    queries: int
-    fools_that_defence: float
-    fools_calibrated: float | None
-    first_text: str | None
+_TITLES = {"none": "undefended", "calibrated": "defended", "paper": "β = 0"}
 
 
 @dataclass(frozen=True)
 class Findings:
-    """`evaluation` holds the texts that were attacked, of the `most` that might have been."""
+    """Of an audit, or of hardening. `attack` is the name that the user chose the query attack by."""
 
     inputs: Inputs
-    evaluation: Evaluation
-    most: int
-    calibration: Calibration | None
-    max_drop: float
-    defences: dict[str, Setting]
-    results: Results
-    measures: dict[str, Measures]
+    duel: Duel
+    outcome: Outcome
     verdict: Verdict
+    attack: str
+    max_drop: float
     warnings: list[str]
     notes: list[str]
+    calibration: Calibration | None = None
 
     @property
-    def model_name(self) -> str:
-        return Path(self.inputs.model).name if Path(self.inputs.model).is_dir() else self.inputs.model
+    def is_audit(self) -> bool:
+        return bool(self.duel.after.defence)
 
-    def adversarial(self) -> list[Adversarial]:
-        found = []
-        for name in self.defences:
-            attackers = self.results.only(defence=name, measure="ASR_Q")["attacker"].tolist()
-            for attacker in attackers if self.defences[name] else attackers[:1]:  # undefended, they are one
-                its = self.results.only(defence=name, attacker=attacker)
-                attacks, replays = its.one("ASR_Q").records, its.one("ASR_D").records
-                for index in attacks.index[attacks["outcome"] == "success"]:
-                    text, label, *first = self.evaluation.data.rows[index]
-                    assert label is not None
-                    transferred = self.measures["calibrated"]["asr_s"].per_text.iloc[index] if name == "none" else None
-                    answers = replays["predicted"][index]
-                    changed, queries = apply_edits(text, attacks["edits"][index]), int(attacks["queries"][index])
-                    fooled = sum(answer != label for answer in answers) / len(answers)
-                    row = (name, attacker, self.inputs.classes[label], text, changed, queries, fooled, transferred)
-                    found.append(Adversarial(*row, first_text=next(iter(first), None)))
-        return found
+    @property
+    def n(self) -> int:
+        """How many texts were attacked."""
+        return self.outcome.n
 
-    def examples(self, count: int) -> list[Adversarial]:
-        """The shortest texts that fooled the undefended model, whether or not a defence stops them."""
-        static = (row for row in self.adversarial() if row.defence == "none")
-        return sorted(static, key=lambda row: len(row.original))[:count]
+    @property
+    def before(self) -> Scores:
+        return self.outcome.scores[self.duel.before.name]
 
-    def summary(self) -> dict[str, Any]:
-        data = {
-            key: value
-            for key, value in self.inputs.describe().items()
-            if not key.startswith(("first", "notes", "warn"))
-        }
-        made = self.measures["none"]["accuracy"].records.attrs
-        trials = [
-            {"setting": asdict(trial.setting), "affordable": trial.affordable}
-            | _as_json({"accuracy_change": trial.change, "asr_s": trial.fooled})
-            for trial in (self.calibration.trials if self.calibration else ())
-        ]
-        setting = (asdict(each) for each in self.defences["calibrated"] if isinstance(each, DynamicAttention))
-        unmeasured = dict.fromkeys([*KEYS, *DECISIVE], share([]))
-        return {
-            "format": FORMAT,
-            "n": self.evaluation.n,
-            "n_at_most": self.most,
-            "full": bool(self.calibration),
-            "model": self.model_name,
-            "data": {"source": self.inputs.source, **data},
-            "attack": asdict(self.evaluation.recipe),
-            "seed": self.evaluation.seed,
-            "max_drop": self.max_drop,
-            "recommendation": {"verdict": self.verdict.name, "text": self.verdict.headline}
-            | {"reasons": self.verdict.reasons, "next_step": self.verdict.next_step},
-            "warnings": self.warnings,
-            "notes": self.notes,
-            "setting": next(setting, None),
-            "defences": {name: _as_json(unmeasured | self.measures.get(name, {})) for name in DEFENCES},
-            "calibration": trials,
-            "precision": made["made_by"]["precision"],
-            "devices": made["devices"],
-            "versions": hardware.versions(),
-        }
+    @property
+    def after(self) -> Scores:
+        return self.outcome.scores[self.duel.after.name]
 
-    def spreadsheet(self) -> bytes:
-        stream = io.StringIO()
-        writer = csv.writer(stream, quoting=csv.QUOTE_NONNUMERIC)
-        end = None if self.inputs.file.first_texts else -1
-        writer.writerow(Adversarial._fields[:end])
-        for row in self.adversarial():
-            writer.writerow([as_text(cell) if isinstance(cell, str) else cell for cell in [*row][:end]])
-        return stream.getvalue().encode("utf-8-sig", errors="replace")  # Excel needs the mark to read UTF-8
+    @property
+    def precision(self) -> str:
+        return str(self._clean_records.attrs["made_by"]["precision"])
 
+    @property
+    def devices(self) -> list[str]:
+        return list(self._clean_records.attrs["devices"])
 
-def as_text(cell: str) -> str:
-    """An apostrophe goes wherever a spreadsheet could see the start of a formula."""
-    return _FORMULA.sub("'", cell)
+    @property
+    def _clean_records(self) -> pd.DataFrame:
+        return self.outcome.records[self.duel.clean(self.duel.before)]
 
+    @property
+    def exposed(self) -> dict[str, Scores]:
+        """The models that the report opens with. An audit's is the model as it was given, with any saved defence."""
+        if not self.is_audit:
+            return {"the original model": self.before, "the hardened model": self.after}
+        if self.inputs.stored and not self.calibration:
+            return {"the model, with its saved defence,": self.after}
+        return {"the model": self.before}
 
-def _as_json(measures: Mapping[str, Estimate]) -> dict[str, Any]:
-    values: dict[str, Any] = {}
-    for name, each in measures.items():
-        values[name] = each.value if each.n else None
-        values[f"{name}_interval"] = None if math.isnan(each.low) else [each.low, each.high]
-    return values | {"texts": {name: each.n for name, each in measures.items()}}
+    @property
+    def exposure(self) -> str:
+        """How often the model is wrong under attack, class by class, in plain words."""
+        return " ".join(exposure(name, scores) for name, scores in self.exposed.items())
+
+    @property
+    def attacker(self) -> str:
+        """What the attacker could do, and on how many texts."""
+        asks = f"up to {self.outcome.budget} times" if self.outcome.budget else "without limit"
+        return (
+            f"The attacker may change a fifth of a text's words and query the model {asks} for each text, "
+            f"or put a harmless sentence first. {self.n} texts were attacked."
+        )
+
+    @property
+    def setting(self) -> str:
+        """The defence that was tested."""
+        return " and ".join(map(self.in_words, self.duel.after.defence))
+
+    @staticmethod
+    def in_words(defence: Defence) -> str:
+        if not isinstance(defence, DynamicAttention):
+            return type(defence).__name__
+        low, high = defence.m
+        return f"dynamic attention with β = {defence.beta:g} and m from {low:.0%} to {high:.0%}"
+
+    def table(self, label: str | None = None) -> pd.DataFrame:
+        """Estimates for one class or for all: a row for each measure, and a column for each model and the change."""
+        index = None if label is None else self.inputs.classes.index(label)
+        keys = [key for key in MEASURES if self.before.estimate(key, index).n]
+        if not self.calibration and QUERY in keys:  # only a full audit has a separate attacker under this key
+            keys.remove("accuracy_under_attack")
+        columns = {}
+        for name, scores in self.outcome.scores.items():
+            columns[_TITLES.get(name, name)] = [scores.estimate(key, index) for key in keys]
+            if scores is self.after:
+                columns["change"] = [scores.change(key, self.before, index) for key in keys]
+        return pd.DataFrame(columns, index=[MEASURES[key].title for key in keys])
+
+    def frame(self) -> pd.DataFrame:
+        """Every class's `table` as numbers, one estimate a row, for a plot."""
+        rows = []
+        for label in [None, *self.before.classes.values()]:
+            for measure, row in self.table(label).iterrows():
+                for model, each in row.items():
+                    rows.append((label or "all", measure, model, each.value, each.low, each.high, each.n))
+        return pd.DataFrame(rows, columns=["label", "measure", "model", "value", "low", "high", "n"]).query("n > 0")
+
+    def examples(self) -> pd.DataFrame:
+        """Every adversarial example, with the columns of adversarial.csv."""
+        table = pd.DataFrame(self.outcome.examples, columns=Example._fields)
+        if not self.inputs.file.first_texts:
+            table = table.drop(columns="first_text")
+        return table.rename(columns={"fools_calibrated": f"fools_{self.duel.after.name}"})

@@ -1,9 +1,8 @@
 """The model's description and the user's texts, read and checked before any weights are loaded."""
 
-import os
-from bisect import bisect_right
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,58 +10,95 @@ from huggingface_hub.errors import HFValidationError
 
 from ...defences import Defence
 from ...saving import stored_defences
-from ..data import Text
+from ..data import OwnData, Text
+from ..data.plausibility import not_english
 from ..data.sources import local_files, texts_of
-from ..data.userdata import LabelledTexts, read_labelled
+from ..data.userdata import LabelledTexts, Source, read_labelled, title_of
 from ..data.userdata.labels import SKIP
 from ..data.userdata.vocabulary import key
 from ..serving import adapters, models
-from . import suitability
+from ..serving.truncation import readable_part
+from ..support.keys import digest
+from ..support.validation import check_name
 
 _SHOWN_TEXTS = 5
 _CHARACTERS_PER_TOKEN = 50  # no text is tokenized past this many times the model's length
+_TOKENIZED_AT_ONCE = 1000
 
 
-@dataclass(frozen=True)
+@dataclass
 class Inputs:
-    """`model` is a hub name or an absolute path. `too_long` holds the ids of the texts that it cannot read whole.
+    """A model and its texts.
 
-    `output` is the one that is audited, of a multi-label model's. `stored` are the defences that it was saved with.
-    `obstacles` are the reasons that no audit can run, which a dry run only reports.
+    Args:
+        model: A hub name or an absolute path.
+        source: The texts' title, which holds no path.
+        output: The one that is audited, of a multi-label model's.
+        stored: The defences that the model was saved with.
+        skipped: The part of the user's label map that leaves rows out.
+        obstacles: The reasons that nothing can be measured, which a dry run only reports.
     """
 
     model: str
     source: str
     classes: list[str]
     file: LabelledTexts
-    tokenizer: Any
-    max_tokens: int | None
-    too_long: frozenset[str]
-    skipped: dict[str, str]  # the part of the user's label map that leaves rows out
-    notes: list[str]
-    warnings: list[str]
-    obstacles: list[str]
     output: str | None
     stored: tuple[Defence, ...]
+    skipped: dict[str, str]
+    tokenizer: Any = None
+    max_tokens: int | None = None
+    cut_texts: int | None = None
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    obstacles: list[str] = field(default_factory=list)
+
+    @property
+    def is_folder(self) -> bool:
+        return Path(self.model).is_dir()
+
+    @property
+    def model_name(self) -> str:
+        """A report is passed on, so it does not say where a folder lies."""
+        return Path(self.model).name if self.is_folder else self.model
 
     def texts(self) -> list[Text]:
         return texts_of(self.file)
 
-    def within_length(self, text: Text) -> Text:
-        """The words that the model reads. An attack would waste its queries on the others. The tokenizer cuts pairs."""
-        if text.id not in self.too_long or text.first is not None:
-            return text
+    def repeats(self, distinct: int) -> list[str]:
+        """A note, if fewer texts are distinct than were read."""
+        count = len(self.file.texts) - distinct
+        if not count:
+            return []
+        return [f"Rows left out because they repeat another's text: {count:,}. The commonest label wins."]
+
+    def labels_named(self, names: Iterable[str | int] | str | int) -> list[int]:
+        """The classes that these stand for: the model's names, the file's labels, or numbers."""
+        known = {str(label): label for label in range(len(self.classes))}
+        known |= self.file.label_map
+        known |= {name: label for label, name in enumerate(self.classes)}
+        folded = {name.casefold(): label for name, label in known.items()}
+        found = set()
+        for name in map(str, [names] if isinstance(names, str | int) else names):
+            if name.casefold() not in folded:
+                check_name("class", name, list(known))
+            found.add(known.get(name, folded[name.casefold()]))
+        return sorted(found)
+
+    def as_data(self, texts: Sequence[Text], split: str, keep: int | None = None) -> OwnData:
+        """The first `keep` texts, cut to the words that the model reads. Attacking the others would waste queries."""
+        data = OwnData.of(texts, self.classes, split, keep)
+        if not self.cut_texts or self.file.first_texts:  # the tokenizer cuts a pair, since both texts share its limit
+            return data
         assert self.max_tokens is not None
-        start = text.text[: _CHARACTERS_PER_TOKEN * self.max_tokens]
-        end = bisect_right(range(1, len(start) + 1), self.max_tokens, key=lambda i: _length(self.tokenizer, start[:i]))
-        kept = start[: max(end, 1)]
-        splits_a_word = text.text[len(kept) : len(kept) + 1].strip() and not kept[-1].isspace() and " " in kept.strip()
-        return Text((kept.rsplit(maxsplit=1)[0] if splits_a_word else kept).rstrip() or kept, text.label)
+        rows = [row.reworded(readable_part(self.tokenizer, row.text, self.max_tokens)) for row in data.rows]
+        if self.tokenizer.truncation_side == "left":  # stored records under the plain key are of the texts' openings
+            data = replace(data, content=digest(data.content, "ends"))
+        return replace(data, rows=tuple(rows))
 
     def describe(self) -> dict[str, Any]:
-        """What a dry run prints."""
+        """How the texts were read, for summary.json."""
         counts = Counter(self.file.labels)
-        cut = _count(self.texts(), self.too_long) if self.tokenizer else None
         return {
             "rows": len(self.file.texts),
             "labels": {str(index): counts[index] for index in range(len(self.classes))},
@@ -73,69 +109,51 @@ class Inputs:
             "label_map": self.file.label_map,
             "empty_texts": self.file.empty_texts,
             "empty_labels": self.file.empty_labels,
-            "cut_texts": cut,
+            "cut_texts": self.cut_texts,
             "max_tokens": self.max_tokens,
-            "first_texts": [[t.first, t.text] if t.first else t.text for t in self.texts()[:_SHOWN_TEXTS]],
-            "first_labels": self.file.labels[:_SHOWN_TEXTS],
-            "notes": self.notes,
-            "warnings": [*self.obstacles, *self.warnings],
+        }
+
+    def preview(self) -> dict[str, Any]:
+        """The first rows, for a dry run."""
+        shown = self.texts()[:_SHOWN_TEXTS]
+        return {
+            "first_texts": [[row.first, row.text] if row.first else row.text for row in shown],
+            "first_labels": [row.label for row in shown],
         }
 
 
-def read_inputs(model: str | Path, data: str | Path | None, **reading: Any) -> Inputs:
+def read_inputs(model: str | Path, data: Source | None, **reading: Any) -> Inputs:
+    """With no `data`, the embedded sample is read. `reading` holds the options of `read_labelled`."""
     name, config = _describe_model(str(model))
     output = _output(config, reading.get("label_column"))
     classes = models.classes_of(config, output)
-    notes, warnings, obstacles, source = [], [], [], str(data)
+    label_map = reading.pop("label_map", None) or {}
+    if data is None:
+        label_map = label_map or _polarity(classes)
+        file = read_labelled(local_files("sample")[1], classes, label_map=label_map or None, **reading)
+    else:
+        file = read_labelled(data, classes, label_map=label_map or None, **reading)
+    inputs = Inputs(
+        model=name,
+        source="the embedded sample" if data is None else title_of(data),
+        classes=classes,
+        file=file,
+        output=output,
+        stored=stored_defences(name),
+        skipped={value: SKIP for value, to in label_map.items() if to == SKIP},
+    )
     if classes != models.outputs_of(config):
-        notes.append(
-            f"The model's output {output or config.id2label[0]!r} counts as {classes[1]!r} when it is above 0."
-        )
+        inputs.notes.append(f"The model's output {output or config.id2label[0]!r} counts as {classes[1]!r} above 0.")
     if not models.has_safetensors(name):
-        obstacles.append(
+        inputs.obstacles.append(
             "The model has no safetensors, and pickled weights are never loaded. If you trust them, load the model "
             "yourself and save it with save_pretrained."
         )
     if data is None:
-        notes.append(_about_the_sample(name))
-        reading["label_map"], source = reading.get("label_map") or _polarity(classes), "the embedded sample"
-        if not reading["label_map"]:
-            warnings.append(
-                f"The sample's negative and positive reviews were taken as {classes[0]!r} and {classes[1]!r}. "
-                "Unless that is what they mean, audit the model on your own texts."
-            )
-    elif Path(os.path.expanduser(data)).exists():  # noqa: PTH111 (Path.expanduser raises on an unknown user)
-        source = Path(data).name
-    skipped = {value: SKIP for value, to in (reading.get("label_map") or {}).items() if to == SKIP}
-    file = read_labelled(local_files("sample")[1] if data is None else data, classes, **reading)
-    notes += file.notes
-    obstacles += suitability.foreign(file.texts)
-    for count, part in ((file.empty_texts, "text"), (file.empty_labels, "label")):
-        if count:
-            notes.append(f"Rows left out because their {part} is empty: {count:,}.")
-    try:
-        tokenizer = models.load_tokenizer(name)
-    except Exception:  # each kind of tokenizer fails in its own way
-        tokenizer, limit, too_long = None, None, frozenset[str]()
-        obstacles.append("The model has no tokenizer that loads: save one beside it.")
-    else:
-        limit = models.length_limit(config, tokenizer) - adapters.virtual_tokens(name)
-        rows = texts_of(file)
-        too_long = _longer_than(limit, rows, tokenizer)
-        if cut := _count(rows, too_long):
-            notes.append(f"Texts cut to the model's {limit:,} tokens: {cut:,}.")
-    found = skipped, notes, warnings, obstacles, output, stored_defences(name)
-    return Inputs(name, source, classes, file, tokenizer, limit, too_long, *found)
-
-
-def _output(config: Any, label_column: Any) -> str | None:
-    """The label column's name says which of a multi-label model's outputs is meant."""
-    if not models.is_multi_label(config):
-        return None
-    outputs = models.outputs_of(config)
-    if not (named := [each for each in outputs if label_column and key(each) == key(label_column)]):
-        raise ValueError(f"the model is multi-label: give --label-column, named for one of {', '.join(outputs)}")
-    return named[0]
+        _explain_the_sample(inputs, matched=bool(label_map))
+    _check_texts(inputs)
+    _add_tokenizer(inputs, config)
+    return inputs
 
 
 def _describe_model(name: str) -> tuple[str, Any]:
@@ -144,7 +162,7 @@ def _describe_model(name: str) -> tuple[str, Any]:
         raise ValueError(f"the model must be a folder or a hub name, and {name} is a file")
     if name and path.is_dir():
         name = str(path.resolve())
-        if not any((path / file).exists() for file in ("config.json", "adapter_config.json")):
+        if not holds_a_model(path):
             raise ValueError(f"{name} holds no model: it has neither config.json nor adapter_config.json")
     try:
         config = models.read_config(name)
@@ -158,35 +176,76 @@ def _describe_model(name: str) -> tuple[str, Any]:
     return name, config
 
 
-def _about_the_sample(model: str) -> str:
-    note = "The texts are the embedded sample: Pang and Lee's film-review sentences, negative (0) or positive (1)."
-    if "sst" in Path(model).name.lower():
-        note += " SST-2 comes from the same reviews, so this model has probably been trained on most of them."
-    return note
+def holds_a_model(folder: Path) -> bool:
+    return (folder / "config.json").exists() or (folder / "adapter_config.json").exists()
 
 
-def _polarity(classes: list[str]) -> dict[str, int] | None:
+def _output(config: Any, label_column: Any) -> str | None:
+    """The label column's name says which of a multi-label model's outputs is meant."""
+    if not models.is_multi_label(config):
+        return None
+    outputs = models.outputs_of(config)
+    for output in outputs:
+        if label_column and key(output) == key(label_column):
+            return output
+    raise ValueError(f"the model is multi-label: give --label-column, named for one of {', '.join(outputs)}")
+
+
+def _polarity(classes: list[str]) -> dict[str, int]:
     """The sample's labels, for a model that names its classes negative and positive in any order."""
     starts = [name.lower()[:3] for name in classes]
-    return {"0": starts.index("neg"), "1": starts.index("pos")} if {"neg", "pos"} <= set(starts) else None
+    if "neg" in starts and "pos" in starts:
+        return {"0": starts.index("neg"), "1": starts.index("pos")}
+    return {}
 
 
-def _longer_than(limit: int, texts: list[Text], tokenizer: Any) -> frozenset[str]:
-    # A token takes at least a byte, and a few are added, so most texts need no tokenizing.
-    unsure = [text for text in set(texts) if len(f"{text.first or ''}{text.text}".encode(errors="replace")) > limit - 8]
-    found = set()
-    for at in range(0, len(unsure), 1000):
-        texts, most = unsure[at : at + 1000], _CHARACTERS_PER_TOKEN * limit
-        rows = tokenizer([(t.first[:most], t.text[:most]) if t.first else t.text[:most] for t in texts], verbose=False)[
-            "input_ids"
-        ]
-        found |= {text.id for text, row in zip(texts, rows, strict=True) if len(row) > limit or len(text.text) > most}
-    return frozenset(found)
+def _explain_the_sample(inputs: Inputs, matched: bool) -> None:
+    note = "The texts are the embedded sample: Pang and Lee's film-review sentences, negative (0) or positive (1)."
+    if "sst" in Path(inputs.model).name.lower():
+        note += " SST-2 comes from the same reviews, so this model has probably been trained on most of them."
+    inputs.notes.append(note)
+    if not matched:
+        inputs.warnings.append(
+            f"The sample's negative and positive reviews were taken as {inputs.classes[0]!r} and "
+            f"{inputs.classes[1]!r}. Unless that is what they mean, audit the model on your own texts."
+        )
 
 
-def _count(texts: list[Text], ids: frozenset[str]) -> int:
-    return sum(text.id in ids for text in texts) if ids else 0
+def _check_texts(inputs: Inputs) -> None:
+    file = inputs.file
+    inputs.notes += file.notes
+    for count, part in ((file.empty_texts, "text"), (file.empty_labels, "label")):
+        if count:
+            inputs.notes.append(f"Rows left out because their {part} is empty: {count:,}.")
+    evidence = not_english(file.texts)
+    if evidence:
+        inputs.obstacles.append(f"The attacks' word lists are English, and these texts are not: {evidence}.")
 
 
-def _length(tokenizer: Any, text: str) -> int:
-    return len(tokenizer(text, verbose=False)["input_ids"])
+def _add_tokenizer(inputs: Inputs, config: Any) -> None:
+    try:
+        inputs.tokenizer = models.load_tokenizer(inputs.model)
+    except Exception:  # each kind of tokenizer fails in its own way
+        inputs.obstacles.append("The model has no tokenizer that loads: save one beside it.")
+        return
+    inputs.max_tokens = models.length_limit(config, inputs.tokenizer) - adapters.virtual_tokens(inputs.model)
+    inputs.cut_texts = _count_longer(inputs.texts(), inputs.tokenizer, inputs.max_tokens)
+    if inputs.cut_texts:
+        end = "last" if inputs.tokenizer.truncation_side == "left" else "first"
+        inputs.notes.append(
+            f"Texts of which the model reads the {end} {inputs.max_tokens:,} tokens: {inputs.cut_texts:,}."
+        )
+
+
+def _count_longer(texts: list[Text], tokenizer: Any, limit: int) -> int:
+    count, unsure = 0, []
+    for text in texts:
+        size = len(f"{text.first or ''}{text.text}".encode(errors="replace"))
+        if size > _CHARACTERS_PER_TOKEN * limit:
+            count += 1
+        elif size > limit - 8:  # a token takes at least a byte, and a few are added, so shorter texts must fit
+            unsure.append((text.first, text.text) if text.first else text.text)
+    for start in range(0, len(unsure), _TOKENIZED_AT_ONCE):
+        rows = tokenizer(unsure[start : start + _TOKENIZED_AT_ONCE], verbose=False)["input_ids"]
+        count += sum(len(row) > limit for row in rows)
+    return count

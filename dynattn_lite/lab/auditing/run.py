@@ -1,32 +1,33 @@
 """An audit from start to finish."""
 
 import copy
-import importlib.util
 import warnings
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from os import PathLike
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from ..data import lexicons
+from ..data.userdata import Source
 from ..runner import Lab
 from ..runner.estimate import duration
 from ..support import hardware
 from ..support.validation import check_count
 from ..victims.store import SavedDefenceWarning
-from . import folder
-from .study import Audit, tell
+from . import attackers, folder
+from .study import Audit
+from .terminal import tell
 
 
 def audit(
     model: Any,
-    data: str | Path | None = None,
+    data: Source | None = None,
     *,
     tokenizer: Any = None,
     full: bool = False,
     attack: str | None = None,
+    only_class: str | int | Iterable[str | int] = (),
     n: int | None = None,
     seed: int = 0,
     out: str | Path = "audit",
@@ -41,15 +42,20 @@ def audit(
     header: bool | None = None,
     part: str | None = None,
     encoding: str | None = None,
+    delimiter: str | None = None,
+    quote: str | None = None,
 ) -> dict[str, Any]:
-    """Find out whether a classifier should use dynamic attention, and with which setting.
+    """Measure how exposed a classifier is, class by class, and decide whether it should use dynamic attention.
 
     Args:
         model: A hub name, a folder, a peft adapter, or a model that you have loaded, which is left as it was.
-        data: A file of labelled texts, or a hub data set. Default: the embedded sample.
+        data: A file of labelled texts, a hub data set, a DataFrame or a ``datasets.Dataset``.
+            Default: the embedded sample.
         tokenizer: A loaded model's tokenizer.
         full: Calibrate a setting and compare five defences, which takes hours.
-        attack: ``quick`` (the default), ``pwws`` (that of a full audit), ``textfooler``, ``textbugger`` or ``a2t``.
+        attack: ``quick`` (the default), which is ``greedy`` with 80 queries for each text, or the name of a `Recipe`.
+            A full audit's default is ``greedy``.
+        only_class: Attack this class alone, or these classes. The cost is still measured on every class.
         n: The most texts to attack. Default: 200, fewer if they are long, or 100 in a full audit.
         seed: Chooses the split, the draws and the typos.
         out: The output folder.
@@ -62,42 +68,69 @@ def audit(
         label_column: The column of labels. For a multi-label model, it has the name of the output to audit.
         label_map: From a label in the data to a class's name or index.
         header: Whether the file has a row of column names.
-        part: A workbook's sheet, or a hub data set's split.
+        part: A workbook's sheet, or a data set's split.
         encoding: The file's text encoding.
+        delimiter: The character between the file's columns, or ``tab``.
+        quote: How the file quotes a cell: ``double``, ``single`` or ``none``.
 
     Returns:
         What ``summary.json`` holds, or what a dry run has found.
 
     >>> summary = audit(model, "reviews.csv", tokenizer=tokenizer, n=100)
-    >>> verdict = summary["recommendation"]["verdict"]
+    >>> exposure, verdict = summary["exposure"], summary["recommendation"]["verdict"]
     """
     check_count("jobs", jobs, least=0)
-    out, loaded, jobs = Path(out).expanduser(), not isinstance(model, str | PathLike), jobs or hardware.default_jobs()
+    out, loaded = Path(out).expanduser(), not isinstance(model, str | PathLike)
     if loaded == (tokenizer is None) or (loaded and not hasattr(model, "save_pretrained")):
         raise TypeError("give a model's name or folder alone, or a loaded model together with tokenizer=")
-    if not dry_run and importlib.util.find_spec("textattack") is None:
-        raise ModuleNotFoundError("an audit needs TextAttack: install this project with its [attack] extra")
     resumes_full = not full and folder.holds_a_full_audit(out)
-    options: dict[str, Any] = {"attack": attack, "lexicon": lexicon, "n": n, "seed": seed, "max_drop": max_drop}
-    options |= {"text_column": text_column, "pair_columns": pair_columns, "label_column": label_column}
-    options |= {"label_map": label_map, "header": header, "part": part, "encoding": encoding}
-    with ExitStack() as stack:
-        stack.enter_context(warnings.catch_warnings(action="ignore", category=SavedDefenceWarning))  # it is audited
-        if loaded:  # workers read a model from a folder
-            model = _saved(model, tokenizer, Path(stack.enter_context(TemporaryDirectory())))
-        study = Audit.of(model, data, full=full or resumes_full, dry_run=dry_run, **options)
+    # The audit measures a saved defence, so the lab's warning that it leaves one off would mislead.
+    with _on_disk(model, tokenizer) as name, warnings.catch_warnings(action="ignore", category=SavedDefenceWarning):
+        study = Audit.of(
+            name,
+            data,
+            full=full or resumes_full,
+            attack=attack,
+            lexicon=lexicon,
+            only_class=only_class,
+            n=n,
+            seed=seed,
+            max_drop=max_drop,
+            dry_run=dry_run,
+            text_column=text_column,
+            pair_columns=pair_columns,
+            label_column=label_column,
+            label_map=label_map,
+            header=header,
+            part=part,
+            encoding=encoding,
+            delimiter=delimiter,
+            quote=quote,
+        )
         if dry_run:
-            return study.describe(jobs)
+            return study.describe(jobs or hardware.default_jobs())
         if out.resolve().is_relative_to(study.inputs.model):
             raise ValueError("the output folder is inside the model's, and would change it: choose another --out")
-        lexicons.file_of(study.evaluation.recipe.lexicon)  # a missing one fails now, and not after calibration
-        stack.enter_context(folder.claimed(out, study.identity()))
-        lab = stack.enter_context(closing(Lab(out, jobs=jobs, fresh=True, foreseen=[study.evaluation.victim])))
-        study.try_model()
-        for note in ["This folder holds a full audit, which is resumed."] * resumes_full + study.notes:
-            tell(note)
-        tell(f"Time estimate: very roughly {duration(study.seconds(jobs))}. Stop at any time; a re-run resumes.")
-        return study.run(lab).save(out, loaded)
+        attackers.check_can_run(study.duel.recipe)
+        with folder.claimed(out, study.identity()):
+            study.try_model()
+            if resumes_full:
+                tell("This folder holds a full audit, which is resumed.")
+            tell("\n".join(study.notes))
+            # With no number of jobs, the lab chooses one from the model's size.
+            with closing(Lab(out, jobs=jobs, fresh=True, foreseen=[study.duel.before.victim])) as lab:
+                tell(f"Time estimate: up to {duration(study.seconds(lab.jobs))}. Stop at any time; a re-run resumes.")
+                return study.run(lab).save(out, loaded)
+
+
+@contextmanager
+def _on_disk(model: Any, tokenizer: Any) -> Iterator[str | Path]:
+    """The model's name or folder. A loaded model is saved for a while, because workers read it from a folder."""
+    if tokenizer is None:
+        yield model
+        return
+    with TemporaryDirectory() as place:
+        yield _saved(model, tokenizer, Path(place))
 
 
 def _saved(model: Any, tokenizer: Any, place: Path) -> Path:
@@ -106,9 +139,10 @@ def _saved(model: Any, tokenizer: Any, place: Path) -> Path:
         model = copy.deepcopy(model).merge_and_unload()
     elif hasattr(model, "get_base_model") or getattr(model, "_hf_peft_config_loaded", False):
         raise ValueError("this adapter cannot be merged into its model: save it, and audit that folder")
-    name = Path(model.config.name_or_path).name.strip(".") or "model"
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "the defence is saved")
-        for each in (model, tokenizer):
-            each.save_pretrained(place / name)
-    return place / name
+    if tokenizer.truncation_side == "left":  # a side that was set after loading would not be saved
+        tokenizer = copy.deepcopy(tokenizer)
+        tokenizer.init_kwargs["truncation_side"] = "left"
+    saved = place / (Path(model.config.name_or_path).name.strip(".") or "model")
+    model.save_pretrained(saved)
+    tokenizer.save_pretrained(saved)
+    return saved

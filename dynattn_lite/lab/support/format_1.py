@@ -115,7 +115,7 @@ RENAMED: dict[str, str] = {}
 
 # Stored records hold these classes and fields, so nothing new may take their names.
 # A retired class keeps any defaults above, because they complete its old headers.
-RETIRED = ("Proofread", "RareAndAttended", "Recipe.misspell", "Recipe.unnoticed")
+RETIRED = ("Proofread", "Quick", "RareAndAttended", "Recipe.misspell", "Recipe.unnoticed")
 
 
 def with_defaults(settings: Any) -> Any:

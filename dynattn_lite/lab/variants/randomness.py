@@ -6,7 +6,7 @@ from ...defences import Defence
 from ..support.own_classes import is_ours
 
 
-def is_random(defences: Sequence[Defence], _model: object = None) -> bool:
+def is_random(defences: Sequence[Defence]) -> bool:
     """Whether one text can get two answers. A user's class counts as random unless it says otherwise."""
     return is_known_to_draw(defences) or any(map(may_draw_elsewhere, defences))
 

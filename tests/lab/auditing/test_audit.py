@@ -13,8 +13,9 @@ import tiny
 import torch
 import transformers
 
+from dynattn_lite import DynamicAttention
 from dynattn_lite.lab import Audit, Data, Victim, audit, load_victim
-from dynattn_lite.lab.auditing import findings, suitability
+from dynattn_lite.lab.auditing import report, snippet, suitability
 from dynattn_lite.lab.auditing.inputs import read_inputs
 from dynattn_lite.lab.cli import main
 from dynattn_lite.lab.data import Text
@@ -38,6 +39,13 @@ class Page(HTMLParser):
         self.words += data
         if [tag for tag, _ in self.tags[-2:]] == ["pre", "code"]:
             self.code += data
+
+
+def pasted(model, file, **reading):
+    """Runs the code that a report would recommend, and gives its names."""
+    names = {}
+    exec(snippet.defending(read_inputs(model, file, **reading), DynamicAttention(0.6), loaded=False), names)
+    return names
 
 
 def write(path, rows):
@@ -66,7 +74,20 @@ def rows():
 def finished(model, rows, tmp_path_factory):
     folder = tmp_path_factory.mktemp("audit")
     file = write(folder / "my <i>.csv", [*rows, rows[0], ("", 1), ("no label", ""), ("good " * 500, 1)])
-    command = ["audit", model, file, "--full", "--n", "7", "--jobs", "1", "--out", str(folder / "out")]
+    command = [
+        "audit",
+        model,
+        file,
+        "--full",
+        "--attack",
+        "quick",
+        "--n",
+        "7",
+        "--jobs",
+        "1",
+        "--out",
+        str(folder / "out"),
+    ]
     assert main(command) == 0
     return command, folder / "out"
 
@@ -82,7 +103,7 @@ def test_the_summary_holds_every_measure_with_its_interval(finished):
             assert 0 <= low <= measures[name] <= high <= (np.inf if "queries" in name else 1)
     assert summary["defences"]["none"]["asr_s"] == 1
     assert summary["defences"]["calibrated"]["texts"]["accuracy_under_confirming"] == 7
-    assert summary["defences"]["paper"]["queries_averaging"] > 2 * summary["defences"]["paper"]["queries"]
+    assert summary["defences"]["paper"]["queries_averaging"] > summary["defences"]["paper"]["queries"]
     counted = [summary["data"][key] for key in ("rows", "empty_texts", "empty_labels", "cut_texts")]
     assert counted == [92, 1, 1, 1]
     assert summary["recommendation"]["verdict"] == "too_few"
@@ -90,8 +111,8 @@ def test_the_summary_holds_every_measure_with_its_interval(finished):
 
 def test_accuracy_is_the_stock_models_on_texts_that_did_not_calibrate(finished, model):
     study = Audit.of(model, finished[0][2], full=True, n=7)
-    assert not {text for text, _ in study.validation.rows} & {text for text, _ in study.evaluation.data.rows}
-    texts, labels = zip(*study.evaluation.data.rows, strict=True)
+    assert not {text for text, _ in study.validation.rows} & {text for text, _ in study.duel.sample.clean.rows}
+    texts, labels = zip(*study.duel.sample.clean.rows[: study.duel.sample.typical], strict=True)
     answers = transformers.pipeline("text-classification", model, device="cpu")(list(texts))
     right = np.mean([(answer["label"] == "good") == label for answer, label in zip(answers, labels, strict=True)])
     measured = json.loads((finished[1] / "summary.json").read_text())["defences"]["none"]["accuracy"]
@@ -100,19 +121,16 @@ def test_accuracy_is_the_stock_models_on_texts_that_did_not_calibrate(finished, 
 
 def test_the_report_is_self_contained_and_markup_stays_text(finished):
     page = Page(finished[1] / "report.html")
-    assert not {"script", "link", "b", "i"} & {tag for tag, _ in page.tags}
-    (image,) = [attributes for tag, attributes in page.tags if tag == "img"]
-    assert image["src"].startswith("data:image/png")
+    assert not {"script", "link", "img", "i"} & {tag for tag, _ in page.tags}
     assert {"mark", "del"} <= {tag for tag, _ in page.tags}
     assert all(each in page.words for each in (MARKUP, "<b>", "my <i>.csv", "repeat another's text: 1", "tokens: 1"))
-    order = ["Too few texts to tell", "costs and buys", "Clean accuracy", "Examples", "The code", "The next step"]
+    order = ["Under attack", "Too few texts to tell", "Next step", "Examples", "Cost and gains", "How the setting"]
     assert sorted(order, key=page.words.index) == order
 
 
 def test_the_reports_code_defends_the_model(finished, model, monkeypatch):
     monkeypatch.chdir(Path(model).parent)
-    names = {}
-    exec(Page(finished[1] / "report.html").code, names)
+    names = pasted(model, finished[0][2])
     batch = names["tokenizer"]("a very good and very funny film " * 6, return_tensors="pt")
     assert len({names["model"](**batch).logits[0, 0].item() for _ in range(10)}) > 1
 
@@ -138,13 +156,13 @@ def test_the_spreadsheet_holds_real_adversarial_texts_and_no_formula(finished, m
     ],
 )
 def test_a_formula_cannot_start_in_any_cell(cell, safe):
-    assert findings.as_text(cell) == safe
+    assert report.as_text(cell) == safe
 
 
 def test_an_interrupted_audit_resumes_to_the_same_outputs(finished, tmp_path, monkeypatch):
     command, reference = finished
     out = shutil.copytree(reference, tmp_path / "out", ignore=shutil.ignore_patterns(*OUTPUTS))
-    for file in list(out.glob("records/*/pwws-*.jsonl"))[:2]:
+    for file in list(out.glob("records/*/greedy-*.jsonl"))[:2]:
         file.write_bytes(file.read_bytes()[:-20])
     tasks, perform = [], pools.perform
     monkeypatch.setattr(pools, "perform", lambda task: tasks.append(task) or perform(task))
@@ -180,7 +198,7 @@ def test_a_mistake_gets_one_line_and_changes_nothing(finished, model, small_bert
         ([model, file, "--out", f"{model}/audit"], "inside the model's"),
         ([model, file, "--attack", "pws", "--out", new], "Did you mean 'pwws'"),
         ([model, write(tmp_path / "two.csv", rows[:2]), "--out", new], "too few texts"),
-        ([model, file, "--seed", 1, "--out", out], "another run, which differs in its seed"),
+        ([model, file, "--attack", "quick", "--seed", 1, "--out", out], "another run, which differs in its seed"),
         ([model, write(tmp_path / "other.csv", rows), "--out", out], "differs in its data"),
         ([model, file, "--out", tmp_path / "mine"], "another run's report.html"),
         ([model, file, "--out", file], "is a file"),
@@ -200,7 +218,7 @@ def test_a_dry_run_needs_no_weights_and_writes_nothing(model, tmp_path, capfd, m
     shown = json.loads(capfd.readouterr().out)
     assert (shown["rows"], shown["labels"], shown["first_texts"]) == (3, {"0": 1, "1": 2}, ["NA", "007", "null"])
     assert (shown["text_column"], shown["label_column"]) == ("Review", "Label")
-    assert (shown["split"], shown["enough_texts"]) == ({"calibration": 0, "accuracy": 3, "attacked": 3}, False)
+    assert (shown["split"], shown["enough_texts"]) == ({"calibration": 0, "accuracy": 3, "attacked": 2}, False)
     assert re.search("no safetensors.*needs 300 distinct texts, and there are 3", " ".join(shown["warnings"]))
     assert shown["time"].startswith("very roughly")
     assert sorted(path.name for path in tmp_path.iterdir()) == ["a.csv", "bare"]
@@ -215,7 +233,7 @@ def test_the_sample_follows_a_models_own_order_of_classes(model, tmp_path):
 @pytest.mark.parametrize("text", ["good film " * 200, "." * 900, "a " + "好" * 900, "good\n" * 127])
 def test_a_long_text_is_cut_to_what_the_model_reads(model, tmp_path, text):
     inputs = read_inputs(model, write(tmp_path / "a.csv", [(text, 1), ("a short one", 0)]))
-    cut, short = (inputs.within_length(each).text for each in inputs.texts())
+    cut, short = (each.text for each in inputs.as_data(inputs.texts(), "test").rows)
     assert short == "a short one"
     assert text.startswith(cut)
     assert len(inputs.tokenizer(cut)["input_ids"]) <= 128
@@ -224,7 +242,7 @@ def test_a_long_text_is_cut_to_what_the_model_reads(model, tmp_path, text):
 
 def test_swapped_labels_are_noticed(model, rows, tmp_path, capfd):
     file = write(tmp_path / "a.csv", [(text, 1 - label) for text, label in Data("sample", "train", 14).texts(200)])
-    summary = audit(model, file, n=8, out=tmp_path / "out", attack="a2t", lexicon="wordnet")
+    summary = audit(model, file, n=8, out=tmp_path / "out")
     assert summary["recommendation"]["verdict"] == "check_labels"
     assert re.search("look swapped.*--label-map=(0=1,1=0|1=0,0=1)", capfd.readouterr().err)
 
@@ -259,8 +277,7 @@ def test_an_adapter_answers_as_it_did_when_it_was_saved(small_bert, sample, tmp_
     file = write(tmp_path / "a.csv", [(text, i % 3) for i, (text, _) in enumerate(sample.texts(12))])
     summary = audit(tmp_path / "adapter", file, n=1, out=tmp_path / "out")
     assert summary["data"]["labels"] == {"0": 4, "1": 4, "2": 4}
-    names = {}
-    exec(Page(tmp_path / "out/report.html").code, names)
+    names = pasted(tmp_path / "adapter", file)
     assert names["model"](**batch.to("cpu")).logits.shape == (2, 3)
 
 
@@ -283,10 +300,10 @@ def test_an_adapter_may_add_tokens_and_follows_a_base_that_changes(small_bert, t
 def test_texts_that_do_not_suit_the_model_are_named():
     clean = pd.DataFrame({"text": range(40), "label": [0] * 30 + [1] * 10, "predicted": [[0]] * 40})
     long, short = Text("one two three four five", 0), Text("too short", 0)
-    chance, unattackable, alike = suitability.doubts(clean, [long], [short, long], 2)
+    chance, unattackable, alike = suitability.doubts(clean, [long, short, long], [short, long])
     assert "75.0%" in chance
     assert (unattackable[-7:], alike[-4:]) == ("1 of 2.", ": 1.")
-    assert not list(suitability.doubts(clean.assign(predicted=clean.label.map(lambda x: [x])), [], [long], 1))
+    assert not list(suitability.doubts(clean.assign(predicted=clean.label.map(lambda x: [x])), [long], [long]))
 
 
 def test_an_adapter_without_a_head_or_in_a_pickle_is_refused(small_bert, tmp_path):

@@ -2,8 +2,7 @@ import io
 import json
 import shutil
 import sys
-import tarfile
-from pathlib import Path
+from dataclasses import replace
 
 import pytest
 import torch
@@ -13,7 +12,7 @@ from test_audit import Page, write
 from dynattn_lite import DynamicAttention, defend, is_defended
 from dynattn_lite.defences.recommended import FOR_CLASSIFIERS
 from dynattn_lite.lab import Audit, Data, audit, load_victim
-from dynattn_lite.lab.auditing import attack, stopping
+from dynattn_lite.lab.auditing import attackers, stopping
 from dynattn_lite.lab.cli import main
 from dynattn_lite.lab.victims.store import weights
 
@@ -37,37 +36,19 @@ def decided(model, rows, tmp_path_factory):
     return file, folder / "out", audit(model, file, max_drop=0.05, out=folder / "out")
 
 
-def pasted(report, **names):
-    exec(Page(report).code, names)
+def pasted(report, loaded=False, **names):
+    exec(replace(report, verdict=report.verdict._replace(name="use")).code(loaded), names)
     return names["model"]
 
 
 def test_it_decides_and_attacks_no_more_texts_than_that_takes(decided):
     _, out, summary = decided
     assert summary["recommendation"]["verdict"] in ("use", "transfer_only", "do_not_use")
-    assert summary["n"] in stopping.looks(summary["n_at_most"])[:-1]
-    attacks = [file.read_text().count('"outcome"') for file in out.glob("records/*/quick-*.jsonl")]
+    assert summary["n"] in stopping.looks(summary["n_at_most"], classes=2)[:-1]
+    attacks = [file.read_text().count('"outcome"') for file in out.glob("records/*/greedy-*.jsonl")]
     assert attacks == [summary["n"]] * 2
     assert DynamicAttention(**summary["setting"]) == FOR_CLASSIFIERS
     assert summary["defences"]["none"]["asr_m"] == 1
-
-
-def test_its_summary_keeps_every_key_of_the_first_release(decided):
-    with tarfile.open(Path(__file__).parents[1] / "stored/format_1.tar.xz") as archive:
-        then = json.load(archive.extractfile("audit/summary.json"))
-
-    def keys(value, above=()):
-        items = value.items() if isinstance(value, dict) and above not in (("versions",),) else ()
-        return {above}.union(*(keys(each, (*above, key)) for key, each in items))
-
-    assert keys(then) <= keys(decided[2])
-    assert decided[2]["defences"]["fusion"]["accuracy"] is None
-
-
-def test_the_report_ends_with_code_that_runs_and_the_next_step(decided, model, monkeypatch):
-    monkeypatch.chdir(Path(model).parent)
-    assert is_defended(pasted(decided[1] / "report.html"))
-    assert Page(decided[1] / "report.html").words.strip().endswith(decided[2]["recommendation"]["next_step"])
 
 
 def test_no_control_character_acts_in_the_report(decided):
@@ -108,37 +89,37 @@ def test_the_number_of_texts_that_it_asks_for_is_enough(model, tmp_path, full, n
     assert shortage(needed) is None
 
 
-def test_long_texts_get_a_budget_that_the_attack_keeps(model, rows, tmp_path, lab):
+def test_fewer_long_texts_are_attacked_and_each_within_the_budget(model, rows, tmp_path, lab):
     long = [(" ".join(text for text, _ in rows[start : start + 9]), 1) for start in range(90)]
     many = write(tmp_path / "a.csv", [(f"{count} {text}", label) for count in range(4) for text, label in long])
-    study = Audit.of(model, many)
-    assert stopping.LEAST_TEXTS <= study.evaluation.n < stopping.MOST_TEXTS
-    assert "the other words of the" in " ".join(study.notes)
-    spent = Audit.of(model, many, n=4).run(lab).results.only(measure="Query")["estimate"]
-    assert all(0 < each.records["queries"].max() <= attack.QUERIES + 15 for each in spent)
+    assert stopping.LEAST_TEXTS <= Audit.of(model, many).duel.sample.most < stopping.MOST_TEXTS
+    spent = Audit.of(model, many, n=3).run(lab).outcome.scores["none"].table["queries"]
+    assert 0 < spent.max() <= attackers.QUICK_QUERIES
 
 
-def test_a_loaded_model_is_audited_as_its_folder_is(victim, model, rows, tmp_path):
+def test_a_loaded_model_is_audited_as_its_folder_is(victim, model, rows, tmp_path, lab):
     file, (loaded, tokenizer) = write(tmp_path / "a.csv", rows[:8]), load_victim(victim)
     found = audit(loaded, file, tokenizer=tokenizer, n=2, out=tmp_path / "out")
     assert found["defences"]["none"] == audit(model, file, n=2, out=tmp_path / "other")["defences"]["none"]
     assert not is_defended(loaded)
     assert audit(loaded, file, tokenizer=tokenizer, n=2, out=tmp_path / "out") == found
-    assert is_defended(pasted(tmp_path / "out/report.html", model=loaded, tokenizer=tokenizer))
+    assert is_defended(pasted(Audit.of(model, file, n=1).run(lab), True, model=loaded, tokenizer=tokenizer))
     with pytest.raises(TypeError, match="tokenizer="):
         audit(loaded, file)
 
 
 @pytest.mark.filterwarnings("error::dynattn_lite.lab.victims.store.SavedDefenceWarning")
-def test_a_stored_setting_is_audited_in_place_of_the_recommended_one(victim, rows, tmp_path, monkeypatch):
+def test_a_stored_setting_is_audited_in_place_of_the_recommended_one(victim, rows, tmp_path, monkeypatch, lab):
     monkeypatch.chdir(tmp_path)
     loaded, tokenizer = load_victim(victim)
-    with defend(loaded, DynamicAttention(0.7, (0.3, 0.3)), tokenizer=tokenizer), pytest.warns(match="is saved"):
+    with defend(loaded, DynamicAttention(0.7, (0.3, 0.3)), tokenizer=tokenizer):
         loaded.save_pretrained("mine")
     summary = audit("mine", write(tmp_path / "a.csv", rows[:8]), n=2)
     assert (summary["setting"]["beta"], summary["setting"]["m"]) == (0.7, [0.3, 0.3])
     assert "comes with a defence on" in Page(tmp_path / "audit/report.html").words
-    assert is_defended(pasted(tmp_path / "audit/report.html"))
+    assert "with its saved defence" in summary["exposure"]
+    with pytest.warns(match="saved with a defence"):
+        assert is_defended(pasted(Audit.of("mine", "a.csv", n=1).run(lab)))
 
 
 @pytest.mark.parametrize(
@@ -176,4 +157,4 @@ def test_a_model_that_embeds_its_tokens_its_own_way_is_attacked(kind, small_bert
     ]
     study = Audit.of(tmp_path / kind, write(tmp_path / "a.csv", answers), n=2, label_column="Label")
     assert study.inputs.describe()["cut_texts"] == 0
-    assert study.run(lab).measures["none"]["queries"].value > 1
+    assert study.run(lab).before.estimate("queries").value > 1

@@ -42,6 +42,6 @@ def test_one_that_cannot_be_merged_is_refused(base, tmp_path):
 
 
 def test_an_adapter_that_was_saved_defended_has_its_classes(base, tmp_path):
-    with defend(net := peft.get_peft_model(base, lora()), tokenizer=tiny.tokenizer()), pytest.warns(UserWarning):
+    with defend(net := peft.get_peft_model(base, lora()), tokenizer=tiny.tokenizer()):
         net.save_pretrained(tmp_path / "adapter")
     assert read_config(str(tmp_path / "adapter")).id2label == NAMES

@@ -7,13 +7,14 @@ import peft
 import pytest
 import torch
 import transformers
-from test_audit import Page
+from test_audit import pasted
 
 from dynattn_lite import DynamicAttention
 from dynattn_lite.lab import (
     Attack,
     Data,
     Predict,
+    Recipe,
     Replay,
     TextAttackWrapper,
     Victim,
@@ -23,7 +24,6 @@ from dynattn_lite.lab import (
     one_output,
     serve,
 )
-from dynattn_lite.lab.auditing.attack import Quick
 from dynattn_lite.lab.experiments import Noisy, PredictByRules
 
 NLI = ["entailment", "neutral", "contradiction"]
@@ -67,7 +67,7 @@ def pairs(saved, texts, tmp_path):
     return folder, logits, file_of(tmp_path, a=firsts, b=seconds, label=labels)
 
 
-@pytest.mark.parametrize("recipe", ["pwws", Quick()])
+@pytest.mark.parametrize("recipe", ["pwws", Recipe("greedy", max_queries=40)])
 def test_the_model_reads_both_texts_and_the_attack_edits_the_second(pairs, lab, recipe):
     folder, logits, file = pairs
     victim = Victim(folder)
@@ -88,7 +88,12 @@ def test_whatever_cannot_take_pairs_says_so(pairs, lab):
         Victim(pairs[0]),
         Data.from_file(pairs[2], NLI, pair_columns="a,b"),
     )
-    assert compare(lab, victim, data, {"mine": DynamicAttention()}, [Quick()], 2).one("ACC under attack").n == 2
+    assert (
+        compare(lab, victim, data, {"mine": DynamicAttention()}, [Recipe("greedy", max_queries=40)], 2)
+        .one("ACC under attack")
+        .n
+        == 2
+    )
     for refused in (
         lambda: PredictByRules(victim, data, n=2),
         lambda: Noisy(victim, data, n=2, share=0.1, distances=(1.0,)),
@@ -121,7 +126,7 @@ def test_one_output_is_two_classes_by_its_sign(saved, texts, tmp_path, lab, monk
     assert lab.run(experiment)["p_true"].str[0].tolist() == pytest.approx(expected, abs=1e-3)
     summary = audit(folder, file, label_column=column, n=2)
     assert summary["defences"]["none"]["accuracy"] == pytest.approx(sum(p > 0.5 for p in expected) / len(texts))
-    exec(Page(tmp_path / "audit/report.html").code, {})
+    assert pasted(folder, file, label_column=column)["model"].config.num_labels == len(names)
 
 
 def test_a_multi_label_model_is_never_read_as_one_choice(saved, texts, tmp_path, lab, sample):

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import pytest
 from safetensors.torch import load_file, save_file
-from test_audit import Page
 
 from dynattn_lite.lab import Data, Lab, Predict, Victim, audit
 from dynattn_lite.lab.runner import pools
@@ -71,9 +70,6 @@ def test_an_audit_is_the_same_from_any_folder_and_writes_no_path(kind, tmp_path,
     measured.clear()
     assert audit(other[kind], elsewhere / "texts.jsonl", n=1, out="first") == second
     assert not measured
-    monkeypatch.chdir(elsewhere)
-    exec(Page(tmp_path / "second/report.html").code, names := {})
-    assert names["model"](**names["tokenizer"]("a good film", return_tensors="pt")).logits.shape == (1, 2)
 
 
 def test_a_victim_trained_from_a_renamed_folder_is_not_trained_again():

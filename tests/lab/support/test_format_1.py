@@ -25,7 +25,6 @@ VICTIM, DATA = Victim("hub/model"), Data("sample")
 def classes():
     """Every public class of ours that a key can hold, under its stored name."""
     root = Path(dynattn_lite.__file__).parent
-    importlib.import_module("dynattn_lite.lab.auditing.attack")  # the audit's own recipe
     for package in ("defences", "lab.attacks", "lab.data", "lab.experiments", "lab.victims"):
         for module in pkgutil.iter_modules([root.joinpath(*package.split("."))]):
             if not module.ispkg and module.name != "fused_kernels":  # those need TextAttack or Triton

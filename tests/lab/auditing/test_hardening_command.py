@@ -1,0 +1,118 @@
+"""`dynattn harden`, on a filter whose texts are 20% spam."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import toy_filter
+from test_audit import Page
+
+from dynattn_lite import defend, load
+from dynattn_lite.lab.auditing import hardening
+from dynattn_lite.lab.cli import main
+from dynattn_lite.lab.victims import checkpoint
+
+ROWS = toy_filter.messages(200, spam_share=0.2)
+
+
+def contents(folder):
+    return {file.relative_to(folder): file.read_bytes() for file in Path(folder).rglob("*") if file.is_file()}
+
+
+def command(place, out, *more):
+    model, data = str(place / "filter"), str(place / "mail.csv")
+    return ["harden", model, data, "--out", str(out), "--epochs", "2", "--n", "6", "--jobs", "1", *more]
+
+
+@pytest.fixture(scope="module")
+def place(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("harden")
+    toy_filter.save(folder / "filter")
+    toy_filter.write(folder / "mail.csv", ROWS)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def trained_on(place):
+    """Runs the command once, and gives the texts that training saw."""
+    seen, harden, given = [], hardening.harden, contents(place)
+
+    def spy(model, tokenizer, texts, **options):
+        seen.extend(texts)
+        return harden(model, tokenizer, texts, **options)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(hardening, "harden", spy)
+        assert main(command(place, place / "out")) == 0
+    assert contents(place).items() > given.items()
+    return seen
+
+
+def test_the_report_compares_both_models_on_texts_that_were_held_out(place, trained_on):
+    held_out = sorted(set(ROWS) - set(trained_on))
+    assert [label for _, label in held_out].count(1) == 8
+    summary = json.loads((place / "out/audit/summary.json").read_text())
+    spam = [text for text, label in held_out if label]
+    for name, folder in (("original", "filter"), ("hardened", "out")):
+        figures = summary["defences"][name]
+        assert figures["texts"]["accuracy"] == len(held_out) == 40
+        assert figures["by_class"]["spam"]["accuracy"] == sum(toy_filter.answers(place / folder, spam)) / 8
+    examples = pd.read_csv(place / "out/audit/adversarial.csv")
+    assert set(examples["original"]) <= {text for text, _ in held_out}
+    assert summary["recommendation"]["verdict"] == "too_few"
+    page = Page(place / "out/report.html")
+    order = ["the original model misclassifies", "the hardened model misclassifies", "“spam” has 8", "Examples"]
+    assert sorted(order, key=page.words.index) == order
+    assert contents(place / "out")[Path("model.safetensors")] != contents(place / "filter")[Path("model.safetensors")]
+    load(place / "out")
+
+
+def test_a_finished_run_trains_and_measures_nothing_again(place, trained_on, tmp_path, monkeypatch):
+    out = shutil.copytree(place / "out", tmp_path / "out")
+    monkeypatch.setattr(hardening, "harden", None)
+    assert main(command(place, out)) == 0
+    assert contents(out) == contents(place / "out")
+
+
+def test_a_run_that_is_stopped_while_training_resumes_to_the_same_model(place, trained_on, tmp_path, monkeypatch):
+    steps, save = [], checkpoint.Checkpoint.save_if_due
+
+    def stop_once(self):
+        save(self)
+        steps.append(self.step)
+        if len(steps) == 1 and self.file:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(checkpoint, "LEAST_SECONDS", 0)
+    monkeypatch.setattr(checkpoint.Checkpoint, "save_if_due", stop_once)
+    assert main(command(place, tmp_path)) == 130
+    assert not (tmp_path / "config.json").exists()
+    assert main(command(place, tmp_path)) == 0
+    assert steps[:3] == [1, 2, 3]
+    assert (tmp_path / "model.safetensors").read_bytes() == (place / "out/model.safetensors").read_bytes()
+
+
+def test_a_mistake_gets_one_line_and_nothing_is_overwritten(place, trained_on, tmp_path, capfd):
+    model, tokenizer = load(place / "out")
+    with defend(model, tokenizer=tokenizer):
+        model.save_pretrained(tmp_path / "defended")
+    ham = toy_filter.write(tmp_path / "ham.csv", [row for row in ROWS if not row[1]])
+    before, data, new = contents(place), place / "mail.csv", tmp_path / "new"
+    capfd.readouterr()
+    for arguments, cause in [
+        (command(place, place / "filter"), "the model's own"),
+        (command(place, place / "filter/inside"), "the model's own"),
+        (["harden", place / "out", data, "--out", place / "out"], "the model's own"),
+        (command(place, place), "already holds"),
+        (command(place, data), "is a file"),
+        (command(place, place / "out", "--epochs", "3"), "differs in its epochs"),
+        (["harden", tmp_path / "defended", data, "--out", new], "saved with a defence"),
+        (["harden", place / "filter", ham, "--out", new], "0 distinct texts of the class 'spam'"),
+    ]:
+        assert main(list(map(str, arguments))) == 1
+        (line,) = capfd.readouterr().err.splitlines()
+        assert cause in line
+    assert contents(place) == before
+    assert not new.exists()
