@@ -108,10 +108,7 @@ def active_defences(model: nn.Module) -> tuple[Defence, ...]:
     (DefensiveDropout(rate=0.2, decoder=False),)
     """
     check_model(model)
-    defences: tuple[Defence, ...] = ()
-    for installation in installations_on(model):
-        defences += installation.defences
-    return defences
+    return tuple(defence for installation in installations_on(model) for defence in installation.defences)
 
 
 def load(folder: str | Path, *kinds: type[Defence], seed: int | None = None, **options: Any) -> tuple[Any, Any]:

@@ -15,21 +15,12 @@ _CROSS_ATTENTION = re.compile(r"cross_?att|EncDecAttention|encoder_attn")
 
 
 class Backbone:
-    """One stack of layers. An encoder-decoder model has two.
-
-    Attributes:
-        module: The Hugging Face model that runs the stack.
-        attentions: Its innermost self-attention modules.
-        is_decoder: Whether it is the second half of an encoder-decoder model.
-        causal: Whether a token sees only those before it.
-        depth: The number of layers.
-        arguments: The names of its ``forward``'s parameters, in order.
-    """
+    """One stack of layers. An encoder-decoder model has two, and the second `is_decoder`."""
 
     def __init__(self, module: PreTrainedModel, attentions: list[nn.Module], is_decoder: bool) -> None:
         self.module = module
         self.name = type(module).__name__
-        self.attentions = attentions
+        self.attentions = attentions  # the innermost self-attention modules
         self.is_decoder = is_decoder
         self.causal = is_decoder or any(getattr(attention, "is_causal", False) for attention in attentions)
         self.arguments = list(inspect.signature(MethodType(type(module).forward, module)).parameters)
@@ -63,12 +54,8 @@ def find_backbones(model: nn.Module) -> list[Backbone]:
             self_attentions.setdefault(owner, []).append(attention)
     if not self_attentions:
         raise UnsupportedModelError(f"{type(model).__name__} holds no Hugging Face attention layers")
-
-    backbones = []
-    for owner, attentions in self_attentions.items():
-        is_decoder = owner in with_cross_attention and len(self_attentions) > 1
-        backbones.append(Backbone(owner, attentions, is_decoder))
-    return backbones
+    decoders = with_cross_attention if len(self_attentions) > 1 else set()
+    return [Backbone(owner, attentions, owner in decoders) for owner, attentions in self_attentions.items()]
 
 
 def select_backbones(backbones: list[Backbone], decoder: bool) -> list[Backbone]:
@@ -82,12 +69,9 @@ def select_backbones(backbones: list[Backbone], decoder: bool) -> list[Backbone]
 
 
 def check_model(model: Any) -> None:
-    if isinstance(model, nn.Module):
-        return
-    message = f"model must be a Hugging Face PyTorch model, not {type(model).__name__}."
-    if hasattr(model, "model"):
-        message += " For a pipeline, pass pipeline.model."
-    raise TypeError(message)
+    if not isinstance(model, nn.Module):
+        hint = " For a pipeline, pass pipeline.model." if hasattr(model, "model") else ""
+        raise TypeError(f"model must be a Hugging Face PyTorch model, not {type(model).__name__}.{hint}")
 
 
 def generates(model: nn.Module) -> bool:

@@ -51,9 +51,7 @@ class LayerEdits:
         return factors.to(layer.dtype)
 
     def mix(self, maps: Tensor, values: Tensor) -> Tensor:
-        if self.mixer is None:
-            return maps @ values
-        return self.mixer.mix_values(maps, values)
+        return maps @ values if self.mixer is None else self.mixer.mix_values(maps, values)
 
     def edit_map(self, maps: Tensor, logits: Tensor) -> Tensor:
         """The paper's A', for a model that builds its maps itself."""

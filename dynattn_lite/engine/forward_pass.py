@@ -42,23 +42,12 @@ class Pass(TorchFunctionMode):
         self.cache: Cache | None = None  # the one that this pass fills, if its factors are to be kept
         self.kept_factors: dict[int, Tensor] = {}
 
-        self.prompt_length, prefix_length = self._virtual_tokens()
-        self.batch = self._read_batch(inputs, prefix_length)
-        self._skip_weighing_in_cached_steps()
-        self._edit_inputs()
-        self.prepared_weights, self.site = self._prepare()
-
-    def _virtual_tokens(self) -> tuple[int, int]:
-        for plan in self.plans:
-            if plan.peft_model is not None:
-                return virtual_tokens(plan.peft_model)
-        return 0, 0
-
-    def _read_batch(self, inputs: dict[str, Any], prefix_length: int) -> Batch:
+        peft_model = next((plan.peft_model for plan in plans if plan.peft_model is not None), None)
+        self.prompt_length, prefix_length = virtual_tokens(peft_model)
         positions = self._positions(inputs)
         if not positions.present.numel():
             raise ValueError("the input holds no token at all; give an empty text at least one padding token")
-        return Batch(
+        self.batch = batch = Batch(
             inputs=inputs,
             tokenizer=self.lead.tokenizer,
             present=positions.present,
@@ -69,11 +58,24 @@ class Pass(TorchFunctionMode):
             source=self.lead.source,
         )
 
+        if "weigh_keys" in self.hooks and batch.cache is not None:
+            decoding.check_step(batch.cache, batch.present.shape[1], self.lead.mark)
+            del self.hooks["weigh_keys"]  # the prompt's factors are in the cached values already
+        if "edit_inputs" in self.hooks:
+            batch.inputs = inputs | self.hooks["edit_inputs"].edit_inputs(batch)
+            positions = self._positions(batch.inputs)
+            batch.present = positions.present
+            batch.text = positions.text & batch.text
+
+        defences = {id(defence): defence for defence in self.hooks.values()}  # one may override several hooks
+        prepared = {key: defence.prepare(batch) for key, defence in defences.items()}
+        self.prepared_weights = prepared.get(id(self.hooks.get("weigh_keys")))
+        dropper = self.hooks.get("at_dropout")
+        self.site = None if dropper is None else Site(dropper, prepared[id(dropper)])
+
     def _positions(self, inputs: dict[str, Any]) -> Positions:
-        specials = self.lead.specials
-        for plan in self.plans:  # dropout needs no tokenizer, but a recording beside it may have one
-            if not specials.ids:
-                specials = plan.specials
+        # Dropout needs no tokenizer, but a recording beside it may have one.
+        specials = next((plan.specials for plan in self.plans if plan.specials.ids), self.lead.specials)
         mask = inputs.get("attention_mask")
         if inputs.get("input_ids") is not None:
             return specials.in_ids(inputs["input_ids"], mask)
@@ -81,34 +83,6 @@ class Pass(TorchFunctionMode):
             specials = SpecialTokens(specials.ids)
         table = self.backbone.module.get_input_embeddings()
         return specials.in_embeddings(inputs["inputs_embeds"], mask, table=table, virtual=self.prompt_length)
-
-    def _skip_weighing_in_cached_steps(self) -> None:
-        """The prompt's factors are in the cached values already."""
-        if "weigh_keys" not in self.hooks:
-            return
-        cache = self.batch.cache
-        if cache is not None:
-            decoding.check_step(cache, self.batch.present.shape[1], self.lead.mark)
-            del self.hooks["weigh_keys"]
-
-    def _edit_inputs(self) -> None:
-        if "edit_inputs" not in self.hooks:
-            return
-        batch = self.batch
-        batch.inputs = batch.inputs | self.hooks["edit_inputs"].edit_inputs(batch)
-        positions = self._positions(batch.inputs)
-        batch.present = positions.present
-        batch.text = positions.text & batch.text
-
-    def _prepare(self) -> tuple[Any, Site | None]:
-        """Call each defence's `prepare` once. Returns the result for `weigh_keys`, and the site for `at_dropout`."""
-        prepared: dict[int, Any] = {}
-        for defence in self.hooks.values():
-            if id(defence) not in prepared:
-                prepared[id(defence)] = defence.prepare(self.batch)
-        weigher, dropper = self.hooks.get("weigh_keys"), self.hooks.get("at_dropout")
-        site = None if dropper is None else Site(dropper, prepared[id(dropper)])
-        return prepared.get(id(weigher)), site
 
     def run_layer(self, forward: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         """Run one self-attention module, and check that exactly one map was caught."""
@@ -118,7 +92,7 @@ class Pass(TorchFunctionMode):
         if not edits.needs_scores and not edits.changes_map and self.site is None:
             return forward(*args, **kwargs)
         if edits.weigher is not None and self.lead.keeps_factors:
-            self.cache = _cache_among(args, kwargs)
+            self.cache = next((each for each in (*args, *kwargs.values()) if isinstance(each, Cache)), None)
             if self.cache is not None:
                 edits.kept_factors = []
 
@@ -159,9 +133,7 @@ class Pass(TorchFunctionMode):
         return edits
 
     def _defence_at(self, hook: str, index: int) -> Defence | None:
-        if hook in self.hooks and index in self.lead.layers[hook]:
-            return self.hooks[hook]
-        return None
+        return self.hooks.get(hook) if index in self.lead.layers.get(hook, ()) else None
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -213,10 +185,3 @@ class Pass(TorchFunctionMode):
             f"not [{texts}, heads, {length}, {length}]: only full attention is supported. "
             "If a tuned prefix adds keys, defend the peft model, and not the model within it"
         )
-
-
-def _cache_among(args: Any, kwargs: Any) -> Cache | None:
-    for argument in (*args, *kwargs.values()):
-        if isinstance(argument, Cache):
-            return argument
-    return None

@@ -11,7 +11,7 @@ from transformers import PreTrainedModel
 
 from .backbones import Backbone, is_peft_model
 from .hooks import Target
-from .interception import drop_in_head, interceptor_for, switches_on
+from .interception import drop_in_head, interceptor_for, switch_of
 from .plan import Plan
 from .refusals import UnsupportedModelError
 from .switching import Switch, lock
@@ -19,6 +19,14 @@ from .tokens import virtual_tokens
 from .wrapping import Wrapper
 
 Saver = Callable[[nn.Module], Wrapper]  # makes a model's ``save_pretrained`` save the defences too
+
+
+class _OuterWrapper(Wrapper):
+    """It has its own ``__call__``, because torch.compile gives up on a function that it must recompile too often."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        around = self.around
+        return self._inner(*args, **kwargs) if around is None else around(self._inner, *args, **kwargs)
 
 
 class Installation(Switch):
@@ -44,7 +52,7 @@ class Installation(Switch):
             if can_save:
                 self._save_wrappers.append(saver(module))
             if self._has_several_parts and module not in stacks:
-                self._forward_wrappers.append(Wrapper(module, self.run))
+                self._forward_wrappers.append(_OuterWrapper(module, self.run))
 
     def install(self) -> None:
         """Call it with the lock held."""
@@ -89,12 +97,14 @@ class Installation(Switch):
         self._save_wrappers.append(self._saver(peft_model))
         self._save_wrappers[-1].install()
         if self._has_several_parts:
-            self._forward_wrappers.append(Wrapper(peft_model, self.run))
+            self._forward_wrappers.append(_OuterWrapper(peft_model, self.run))
             self._forward_wrappers[-1].install()
 
 
 def installations_on(model: nn.Module) -> list[Installation]:
-    return [switch for switch in switches_on(model) if isinstance(switch, Installation)]
+    """Each defence that is on the model, or on a model within it."""
+    switches = dict.fromkeys(map(switch_of, model.modules()))  # an encoder and its decoder share one
+    return [switch for switch in switches if isinstance(switch, Installation)]
 
 
 def _head_dropouts(model: nn.Module, backbones: list[Backbone], plans: list[Plan]) -> list[Wrapper]:
@@ -102,14 +112,9 @@ def _head_dropouts(model: nn.Module, backbones: list[Backbone], plans: list[Plan
     last = plans[-1]
     if last.backbone is not backbones[-1] or "at_dropout" not in last.hooks:
         return []
-    inside: set[nn.Module] = set()
-    for backbone in backbones:
-        inside.update(backbone.module.modules())
-    wrappers = []
-    for module in model.modules():
-        if isinstance(module, nn.Dropout) and module not in inside:
-            wrappers.append(Wrapper(module, partial(drop_in_head, last.mark)))
-    return wrappers
+    inside = {module for backbone in backbones for module in backbone.module.modules()}
+    heads = [module for module in model.modules() if isinstance(module, nn.Dropout) and module not in inside]
+    return [Wrapper(module, partial(drop_in_head, last.mark)) for module in heads]
 
 
 def _warn_if_saved_as_a_part(state_dict: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

@@ -19,7 +19,7 @@ from .forward_pass import Pass
 from .hooks import Site
 from .plan import Plan
 from .refusals import UnsupportedModelError, refuse_strict_export, refuse_tracing
-from .switching import Switch, held_plan, lock
+from .switching import Switch, held_switch, lock
 from .wrapping import Wrapper
 
 # A defence belongs to the model. Recordings and replacements belong to the calling thread, and are kept here.
@@ -118,10 +118,8 @@ class Interceptor:
         """The defence that this thread holds, then its own recordings and replacements."""
         module = self.backbone.module
         plans = [plan for plan in _observers.get() if plan.backbone.module is module]
-        defence = held_plan(module)
-        if defence is not None:
-            plans.insert(0, defence)
-        return plans
+        switch = held_switch(module)
+        return plans if switch is None else [switch.plans[module], *plans]
 
     def _run_attention(self, forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         if _thread.interceptor is not self:
@@ -145,15 +143,10 @@ def interceptor_for(backbone: Backbone) -> Interceptor:
     return _find_interceptor(backbone.module) or Interceptor(backbone)
 
 
-def switches_on(model: nn.Module) -> list[Switch]:
-    """The switch of each defence that is on the model, or on a model within it."""
-    switches = []
-    for module in model.modules():
-        interceptor = _find_interceptor(module)
-        switch = interceptor.switch if interceptor else None
-        if switch is not None and switch not in switches:
-            switches.append(switch)
-    return switches
+def switch_of(module: nn.Module) -> Switch | None:
+    """The switch of the defence that is on, if the module is a defended backbone."""
+    interceptor = _find_interceptor(module)
+    return interceptor.switch if interceptor else None
 
 
 @contextmanager
@@ -180,20 +173,13 @@ def drop_in_head(mark: str, forward: Callable[..., Tensor], x: Tensor) -> Tensor
         return forward(x)
     plan_reference, site = _thread.last_dropout
     plan = plan_reference()
-    if plan is None or plan.mark != mark or plan is not _defence_here(plan.backbone.module):
+    if plan is None or plan.mark != mark:
+        return forward(x)
+    switch = held_switch(plan.backbone.module) or switch_of(plan.backbone.module)
+    if switch is None or plan not in switch.plans.values():  # that pass was of a defence that has gone
         return forward(x)
     refuse_tracing(x)
     return site.next().drop(x)
-
-
-def _defence_here(backbone: nn.Module) -> Plan | None:
-    """The defence that this thread holds, or else the one that is on."""
-    held = held_plan(backbone)
-    if held is not None:
-        return held
-    interceptor = _find_interceptor(backbone)
-    switch = interceptor.switch if interceptor else None
-    return switch.plans[backbone] if switch else None
 
 
 def _find_interceptor(module: nn.Module) -> Interceptor | None:

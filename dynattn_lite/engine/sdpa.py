@@ -114,6 +114,4 @@ def _slices(size: int, step: int) -> list[slice]:
 
 
 def _join(pieces: list[Tensor], dim: int) -> Tensor:
-    if len(pieces) == 1:
-        return pieces[0]  # `cat` would copy it
-    return torch.cat(pieces, dim=dim)
+    return pieces[0] if len(pieces) == 1 else torch.cat(pieces, dim=dim)  # `cat` would copy a lone piece

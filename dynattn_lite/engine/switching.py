@@ -29,10 +29,9 @@ class _ThreadState(threading.local):
 _thread = _ThreadState()
 
 
-def held_plan(backbone: nn.Module) -> Plan | None:
+def held_switch(backbone: nn.Module) -> "Switch | None":
     """The defence of a backbone that this thread's pass began with."""
-    switch = _thread.held.get(backbone)
-    return None if switch is None else switch.plans[backbone]
+    return _thread.held.get(backbone)
 
 
 class Switch(ABC):

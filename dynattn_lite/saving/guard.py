@@ -44,9 +44,7 @@ def is_guarded(config_file: Path | None) -> bool:
 
 def plain_options(name: str | Path) -> dict[str, Any]:
     """The arguments with which ``from_pretrained`` passes a model's guard. A model without a guard needs none."""
-    if is_guarded(find(name, CONFIG)):
-        return {_WEIGHTS_SETTING: None}
-    return {}
+    return {_WEIGHTS_SETTING: None} if is_guarded(find(name, CONFIG)) else {}
 
 
 def plain_adapter_config(folder: str | Path) -> Any:
@@ -54,7 +52,7 @@ def plain_adapter_config(folder: str | Path) -> Any:
     import peft
 
     file = find(folder, ADAPTER_CONFIG)
-    if not is_guarded(file) or file is None:
+    if file is None or not is_guarded(file):
         return peft.PeftConfig.from_pretrained(str(folder))
     settings = read_json(file)
     settings["peft_type"] = settings["peft_type"].partition(".")[0]

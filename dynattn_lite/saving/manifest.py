@@ -104,11 +104,8 @@ def _settings_of(defence: Any) -> dict[str, Any] | None:
 
 
 def _build(kind: type[Defence], settings: dict[str, Any]) -> Defence:
-    arguments = dict(settings)
-    for name, value in settings.items():
-        if isinstance(value, list):  # JSON has no tuples
-            arguments[name] = tuple(value)
-    return kind(**arguments)
+    """JSON has turned the defence's tuples into lists."""
+    return kind(**{name: tuple(value) if isinstance(value, list) else value for name, value in settings.items()})
 
 
 def _field_names(kind: Any) -> list[str]:

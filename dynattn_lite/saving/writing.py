@@ -12,7 +12,7 @@ from transformers import PreTrainedModel
 
 from ..defences import Defence
 from ..engine.backbones import is_peft_model
-from ..engine.interception import switches_on
+from ..engine.installation import installations_on
 from ..engine.wrapping import Wrapper
 from .adapters import adapter_subfolder, check_adapter_is_whole
 from .files import checksum, draft_of
@@ -47,7 +47,7 @@ class _HardenedSaver(Wrapper):
 
 
 def _save_hardened(model: Any, tokenizer: Any, save: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
-    if switches_on(model):  # the defence's own saver has called this one
+    if installations_on(model):  # the defence's own saver has called this one
         return save(*args, **options)
     return _save(model, (), tokenizer, save, *args, **options)
 
@@ -76,7 +76,8 @@ def _save(
             tokenizer.save_pretrained(draft)
         if not defences:
             manifest.hardened = True
-            manifest.checksums = _checksums(draft)
+            weights = sorted(draft.rglob("*.safetensors"))
+            manifest.checksums = {file.relative_to(draft).as_posix(): checksum(file) for file in weights}
         elif manifest.adapter is not None:
             guard_adapters(draft)
             manifest.guarded = True
@@ -108,7 +109,3 @@ def _describe(model: Any, defences: Sequence[Defence], tokenizer: Any) -> Manife
         padding=getattr(stock.config, "pad_token_id", None),
         vocabulary=len(stock.get_input_embeddings().weight),
     )
-
-
-def _checksums(folder: Path) -> dict[str, str]:
-    return {file.relative_to(folder).as_posix(): checksum(file) for file in sorted(folder.rglob("*.safetensors"))}
