@@ -37,7 +37,7 @@ class _HardenedSaver(Wrapper):
     """Pickles as the stock method, so that a model stored with ``torch.save`` opens without this package."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return partial, (type(self.module).save_pretrained, self.module)
+        return partial, (getattr(type(self.module), self.name), self.module)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "_HardenedSaver":
         """A copy stays hardened. Without this method, ``deepcopy`` would follow `__reduce__`."""
