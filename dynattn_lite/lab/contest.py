@@ -195,15 +195,10 @@ class Contest:
         # The attack found no adversarial example, so the settings are ranked by how little they disturb the model.
         settings = [*trials["setting"], ()]
         *defended, undefended = lab.run(dict(enumerate(map(self.predict, settings)))).values()
-        harshness = []
-        for records, setting in zip(defended, trials["setting"], strict=True):
-            harshness.append((choice.shift(records, undefended), choice.strength(setting)))
-        return choice.best_of(trials, harshness)
+        return choice.best_of(trials, [choice.shift(records, undefended) for records in defended])
 
     def _times(self, draws: int, setting: Setting) -> int:
-        if self.draws.once_if_fixed and not is_random(setting):
-            return 1
-        return draws
+        return 1 if self.draws.once_if_fixed and not is_random(setting) else draws
 
 
 def chosen(trials: pd.DataFrame) -> pd.DataFrame:

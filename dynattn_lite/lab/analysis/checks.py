@@ -25,14 +25,8 @@ class ClassLossWarning(InvalidEvaluationWarning):
 
 def problems(experiments: Mapping[Any, Experiment], records: Mapping[Any, pd.DataFrame]) -> list[str]:
     """One sentence for each frozen draw, defence with no effect, and attack with too few successes."""
-    distinct = {}
-    for key, experiment in experiments.items():
-        distinct[digest(experiment), experiment.n] = experiment, records[key]
-    undefended = {}
-    for experiment, frame in distinct.values():
-        if not experiment.defence:
-            undefended[_question(experiment)] = frame
-
+    distinct = {(digest(each), each.n): (each, records[key]) for key, each in experiments.items()}
+    undefended = {_question(each): frame for each, frame in distinct.values() if not each.defence}
     found = []
     for experiment, frame in distinct.values():
         found.append(_few_successes(experiment, frame))
@@ -80,9 +74,8 @@ def _constant_answers(experiment: Experiment, frame: pd.DataFrame, undefended: p
 
 
 def _should_vary(experiment: Experiment) -> bool:
-    if is_known_to_draw(experiment.defence):
-        return True
-    return all(isinstance(each, DynamicAttention) for each in experiment.defence)
+    only_attention = all(isinstance(each, DynamicAttention) for each in experiment.defence)
+    return only_attention or is_known_to_draw(experiment.defence)
 
 
 def _question(experiment: Experiment) -> str:

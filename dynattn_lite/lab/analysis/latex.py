@@ -52,15 +52,12 @@ def tabular(table: pd.DataFrame, intervals: bool) -> str:
     measures = [name for name in HEADINGS if name in table]
     measures += [name for name in table if name not in HEADINGS]
     headings = [escape(str(name).capitalize()) for name in table.index.names]
-    for name in measures:
-        headings.append(HEADINGS.get(name, escape(name)))
+    headings += [HEADINGS.get(name, escape(name)) for name in measures]
 
     columns = "l" * table.index.nlevels + "c" * len(measures)
     lines = [f"\\begin{{tabular}}{{{columns}}}", r"\hline", _row(headings), r"\hline"]
     for labels, estimates in table[measures].iterrows():
-        cells = list(map(escape, labels))
-        for estimate in estimates:
-            cells.append(_cell(estimate, intervals))
+        cells = [*map(escape, labels), *(_cell(each, intervals) for each in estimates)]
         lines.append(_row(cells))
     lines += [r"\hline", r"\end{tabular}"]
     return "\n".join(lines) + "\n"

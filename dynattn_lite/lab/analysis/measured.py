@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+from statistics import fmean
 from typing import Any
 
 import pandas as pd
 
 from .. import metrics
 from ..attacks import apply_edits, share_changed
-from ..experiments import Attack, Experiment, Replay
+from ..experiments import Experiment, Replay
 from ..metrics import Estimate
 from ..support.keys import digest
-
-_EXAMPLE_COLUMNS = ["label", "original", "adversarial", "queries", "words_changed"]
 
 
 @dataclass(frozen=True)
@@ -38,52 +37,42 @@ class Measured(Estimate):
 
 def examples(table: pd.DataFrame, labels: list[str]) -> pd.DataFrame:
     """Each adversarial example behind the rows of a `Results`, once, under those of its `labels`."""
-    undefended_names = {}
-    for row in table.to_dict("records"):
-        if not row["estimate"].experiment.defence:
-            undefended_names[row["victim"]] = row["defence"]
-
+    rows = table.to_dict("records")
+    undefended = {row["victim"]: row["defence"] for row in rows if not row["estimate"].experiment.defence}
     found: dict[tuple[str, int], dict[str, Any]] = {}
-    for row in table.to_dict("records"):
-        measured = row["estimate"]
+    for row in rows:
+        measured, experiment = row["estimate"], row["estimate"].experiment
         if measured.attack_records is None:
             continue
-        attack = measured.experiment.source or measured.experiment
+        attack = experiment.source or experiment
+        if attack.victim.task is not None:
+            raise ValueError("examples are a classifier's: for a generator, use apply_edits on its attack_records")
         about = {name: row[name] for name in labels}
         if not attack.defence:  # a transfer attack's examples belong to the undefended model
-            about["defence"] = undefended_names.get(row["victim"], "none")
+            about["defence"] = undefended.get(row["victim"], "none")
+        # Only a replay with all the edits, and no other punctuation, sent the example itself.
+        was_sent = isinstance(experiment, Replay) and not experiment.vary and experiment.max_edits is None
 
-        successes = measured.attack_records.loc[measured.records.index].query("outcome != 'skipped'")
-        if attack.victim.task is None:  # an attack on a generator has no goal to meet, so all its texts count
-            successes = successes.query("outcome == 'success'")
         key, texts = digest(attack), attack.data.texts(attack.n)
+        successes = measured.attack_records.loc[measured.records.index].query("outcome == 'success'")
         for place, record in successes.iterrows():
-            if (key, place) not in found:
-                found[key, place] = about | _example(attack, texts[place], record)
-            if _is_plain_replay(measured.experiment) and attack.victim.task is None:
-                answers = measured.records["predicted"][place]
-                wrong = sum(answer != record["label"] for answer in answers)
-                found[key, place].setdefault(f"fools {row['defence']}", wrong / len(answers))
+            example = found.setdefault((key, place), about | _example(texts[place], record, attack.data.classes))
+            if was_sent:
+                wrong = fmean(answer != record["label"] for answer in measured.records["predicted"][place])
+                example.setdefault(f"fools {row['defence']}", wrong)
     if not found:
-        return pd.DataFrame(columns=[*labels, *_EXAMPLE_COLUMNS])
+        return pd.DataFrame(columns=[*labels, "label", "original", "adversarial", "queries", "words_changed"])
     return pd.DataFrame(list(found.values()))
 
 
-def _is_plain_replay(experiment: Experiment) -> bool:
-    """Whether the adversarial example itself was sent each time: with all its edits, and no other punctuation."""
-    return isinstance(experiment, Replay) and not experiment.vary and experiment.max_edits is None
-
-
-def _example(attack: Attack, text: Any, record: pd.Series) -> dict[str, Any]:
+def _example(text: Any, record: pd.Series, classes: tuple[str, ...]) -> dict[str, Any]:
     example = {
-        "label": None,
+        "label": classes[text.label],
         "original": text.text,
         "adversarial": apply_edits(text.text, record["edits"]),
         "queries": record["queries"],
         "words_changed": round(share_changed(record["edits"], record["words"]) * record["words"]),
     }
-    if attack.victim.task is None:
-        example["label"] = attack.data.classes[text.label]
     if text.first is not None:
         example["first_text"] = text.first
     return example

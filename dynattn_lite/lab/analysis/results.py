@@ -118,10 +118,7 @@ class Results(pd.DataFrame):
     def class_losses(self) -> list[str]:
         """A sentence for each class whose accuracy is clearly lower under a defence than under none."""
         rows = self[self["measure"].str.startswith("ACC")].to_dict("records")
-        baselines = {}
-        for row in rows:
-            if not row["estimate"].experiment.defence:
-                baselines[_question(row)] = row["estimate"]
+        baselines = {_question(row): row["estimate"] for row in rows if not row["estimate"].experiment.defence}
 
         sentences: dict[tuple[str, ...], str] = {}
         for row in rows:
@@ -179,11 +176,9 @@ class Results(pd.DataFrame):
         """A sentence for each sign that the evaluation was invalid."""
         if "label" in self:
             raise ValueError("problems are judged on all classes together: call problems() before by_class()")
-        experiments, records = {}, {}
-        for place, estimate in enumerate(self["estimate"]):
-            experiments[place] = estimate.experiment
-            records[place] = estimate.records
-        return checks.problems(experiments, records)
+        estimates = dict(enumerate(self["estimate"]))
+        experiments = {place: each.experiment for place, each in estimates.items()}
+        return checks.problems(experiments, {place: each.records for place, each in estimates.items()})
 
     def __repr__(self) -> str:
         if not _is_whole(self):
@@ -239,9 +234,7 @@ def _question(row: dict[Any, Any]) -> tuple[Any, ...]:
 
 
 def _loss_in_words(row: dict[Any, Any], label: str, *, before: Estimate, after: Estimate) -> str:
-    measure = "recall on clean texts"
-    if row["attack"]:
-        measure = f"{row['measure']} ({row['attack']})"
+    measure = f"{row['measure']} ({row['attack']})" if row["attack"] else "recall on clean texts"
     return (
         f"The class {label!r} clearly loses with the defence {row['defence']!r} on {row['victim']}: its {measure} "
         f"falls from {before.short} to {after.short}, a change of {after - before}."

@@ -120,9 +120,7 @@ def search(lab: Runner, victim: Victim, data: OwnData, max_drop: float, seed: in
     validation = contest(victim, data, seed)
 
     def climb(ladders: list[list[DynamicAttention]]) -> pd.DataFrame:
-        candidates = {}
-        for place, ladder in enumerate(ladders):
-            candidates[place] = [(rung,) for rung in ladder]
+        candidates = {place: [(rung,) for rung in ladder] for place, ladder in enumerate(ladders)}
         return validation.try_out(lab, ATTACK, candidates, max_drop=max_drop, ladders=True, every_class=True)
 
     tried = climb(LADDERS)

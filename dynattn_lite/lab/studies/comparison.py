@@ -235,9 +235,7 @@ def _recipes(attacks: Iterable[str | Recipe] | Mapping[str, str | Recipe]) -> di
 
 
 def _as_recipe(attack: str | Recipe) -> Recipe:
-    if isinstance(attack, Recipe):
-        return attack
-    return Recipe(attack)
+    return attack if isinstance(attack, Recipe) else Recipe(attack)
 
 
 def _measures(wanted: Iterable[str], victim: Victim) -> list[str]:

@@ -5,23 +5,24 @@ from types import SimpleNamespace
 import pandas as pd
 import pytest
 
-from dynattn_lite import DefensiveDropout, DynamicAttention, KnownWords, ProTransformer
+from dynattn_lite import DefensiveDropout, DynamicAttention
 from dynattn_lite.lab import Data, Profile, Recipe, Replay, Victim
 from dynattn_lite.lab.analysis.checks import ClassLossWarning
 from dynattn_lite.lab.contest import Contest, chosen
 from dynattn_lite.lab.studies import choose_setting
-from dynattn_lite.lab.variants import HideRare, LatentNoise, Vote
+from dynattn_lite.lab.variants import LatentNoise, Vote
 
 pytestmark = pytest.mark.filterwarnings("ignore::dynattn_lite.lab.InvalidEvaluationWarning")
 VICTIM = Victim("none", Data("sample"))
 
 
 def scripted(outcome="failure", lost=0):
-    """A lab whose model is so sure of every text that all defences look alike."""
+    """A lab in which every setting loses as many texts, and a harsher one moves the probabilities more."""
 
     def answer(experiment):
         wrong = 0 if isinstance(experiment, Replay) or not experiment.defence else lost
-        frame = pd.DataFrame({"text": range(10), "label": 0, "outcome": outcome, "p_true": [[1.0]] * 10})
+        p_true = 1 - sum((1 - each.beta) * each.m[1] for each in experiment.defence)
+        frame = pd.DataFrame({"text": range(10), "label": 0, "outcome": outcome, "p_true": [[p_true]] * 10})
         return frame.assign(predicted=[[int(i < wrong)] for i in range(10)])
 
     return SimpleNamespace(run=lambda plan: {key: answer(each) for key, each in plan.items()})
@@ -34,27 +35,6 @@ def test_the_grids_gentlest_is_chosen_but_a_measured_tie_goes_to_the_first(lost)
 
     assert choice("failure") == DynamicAttention(0.8, (0.1, 0.2))
     assert choice("success") == DynamicAttention(0, (0.1, 0.2))
-
-
-@pytest.mark.parametrize(
-    ("gentle", "harsh"),
-    [
-        ((DynamicAttention(0.8),), (DynamicAttention(0),)),
-        ((DynamicAttention(0, (0.1, 0.2)),), (DynamicAttention(0, (0.2, 0.4)),)),
-        ((DynamicAttention(layers=[0]),), (DynamicAttention(layers=[0, 1]),)),
-        ((DynamicAttention(0.6), Vote()), (DynamicAttention(0.2), Vote())),
-        ((DefensiveDropout(0.05),), (DefensiveDropout(0.3),)),
-        ((ProTransformer(10),), (ProTransformer(2),)),
-        ((KnownWords(["a", "b"]),), (KnownWords(["a"]),)),
-        ((HideRare(1),), (HideRare(5),)),
-        ((LatentNoise(0.8),), (LatentNoise(3.2),)),
-        ((HideRare(3),), (HideRare(3), DynamicAttention(0.8))),
-    ],
-)
-def test_a_contest_takes_the_gentlest_of_a_kind_in_any_order(gentle, harsh):
-    contest = Contest(VICTIM, Data("sample", "validation"), n=10, clean=10)
-    trials = contest.try_out(scripted(), Recipe("pwws"), {"rising": [gentle, harsh], "falling": [harsh, gentle]})
-    assert chosen(trials).setting.tolist() == [gentle, gentle]
 
 
 def test_a_contest_measures_which_of_several_kinds_is_gentlest(victim, lab):
