@@ -97,13 +97,9 @@ def listing(name: str) -> dict[str, Any]:
 
 def cached(name: str) -> tuple[Path, ...]:
     """The rebuilt files, if all of them are in the cache and whole."""
-    files = []
-    for name_in_cache, checksum in listing(name)["makes"].items():
-        file = paths.cache("origins", name_in_cache)
-        if not file.exists() or not holds(file, checksum):
-            return ()
-        files.append(file)
-    return tuple(files)
+    wanted = {paths.cache("origins", file): checksum for file, checksum in listing(name)["makes"].items()}
+    whole = all(path.exists() and holds(path, checksum) for path, checksum in wanted.items())
+    return tuple(wanted) if whole else ()
 
 
 def fetch(name: str) -> tuple[Path, ...]:

@@ -67,10 +67,8 @@ class Reading:
         options = json.loads(self.options)
         if self.classes:
             by_place = Matcher(self.classes, {}).unnamed or Matcher(classes, {}).unnamed
-            label_map = dict(options.get("label_map") or {})
-            for value, place in read(self).label_map.items():
-                label_map[value] = place if by_place else self.classes[place]
-            options["label_map"] = label_map
+            meant = {value: place if by_place else self.classes[place] for value, place in read(self).label_map.items()}
+            options["label_map"] = (options.get("label_map") or {}) | meant
         return replace(self, classes=tuple(classes), options=json.dumps(options))
 
 

@@ -173,11 +173,7 @@ class FileData(Data):
             "Rows left out because they repeat another's text": len(file.texts) - len(distinct),
             f"Texts cut to {self.max_words} words": sum(cut(text, self.max_words) != text for text in file.texts),
         }
-        notes = list(map(in_python, file.notes))
-        for what, count in counts.items():
-            if count:
-                notes.append(f"{what}: {count:,}.")
-        return notes
+        return [*map(in_python, file.notes), *(f"{what}: {count:,}." for what, count in counts.items() if count)]
 
     @property
     def is_local(self) -> bool:

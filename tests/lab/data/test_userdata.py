@@ -91,25 +91,18 @@ SAME = {
     **{f"no header, {each!r}": delimited(ROWS, delimiter=each) for each in ",\t;|@"},
     "all quoted": delimited(quoting=csv.QUOTE_ALL),
     "quoted tsv": delimited(delimiter="\t", quoting=csv.QUOTE_NONNUMERIC),
-    "backslashes": delimited(quoting=csv.QUOTE_NONNUMERIC, doublequote=False, escapechar="\\"),
-    "single quotes": delimited(delimiter=";", quotechar="'"),
-    "single quotes, all": delimited(quotechar="'", quoting=csv.QUOTE_NONNUMERIC),
     "sep line, rare": "sep=#\n" + delimited(delimiter="#"),
     "sep line": "sep=;\r\n" + delimited(delimiter=";"),
     "decimal commas": delimited([(text, f"{label},0") for text, label in ROWS], delimiter=";"),
     "exponents": delimited([(text, f"{label:e}") for text, label in ROWS]),
     "blank rows": delimited([(), HEAD, ("", ""), *ROWS[:3], (), (" ",), *ROWS[3:], ("", "")]),
     "title": "Film reviews, May\nRows:,8\n\n" + CLEAN,
-    "title, odd names": "Film reviews, May\n" + delimited([("Kritik", "Urteil"), *ROWS], delimiter=";"),
     "title, no header": "Film reviews\n" + delimited(ROWS),
     "spaced names": delimited([(" Review Text ", "SENTIMENT "), *ROWS]),
-    "questions": delimited([("What did you think of it?", "Would you see it again?"), *ROWS]),
     "label first": delimited([row[::-1] for row in ROWS]),
     "trailing commas": delimited([HEAD, *((*row, "") for row in ROWS)]),
     "joined files": delimited([HEAD, *ROWS[:4], ("\ufefftext", "label"), *ROWS[4:]]),
     "pandas index": FRAME.to_csv(),
-    "r row numbers": delimited([HEAD, *((i, *row) for i, row in enumerate(ROWS, 1))], delimiter="\t"),
-    "pandas numbers": pd.DataFrame(ROWS).to_csv(),
     "other columns": FRAME.assign(id=range(8), user="ann", date="2024-05-01", predicted_label=0).to_csv(index=False),
     "label and its name": FRAME.assign(label_text=[CLASSES[label] for _, label in ROWS]).to_csv(),
     **{f"json {each}": FRAME.to_json(orient=each) for each in ("records", "columns", "index", "split", "table")},
@@ -140,9 +133,12 @@ def test_every_form_reads_as_the_clean_file(read, form):
 NAMES = [CLASSES[label] for _, label in ROWS]
 UNSURE = {
     "pandas index, no header": (FRAME.to_csv(header=False), {"label_column": 3}),
-    "odd names": (FRAME.set_axis(["a", "b"], axis=1).assign(ref="r1").to_csv(), {"label_column": "b"}),
     "two label names": (FRAME.set_axis(["text", "class"], axis=1).assign(gold=1).to_csv(), {"label_column": "class"}),
     "two of prose": (FRAME.set_axis(["a", "label"], axis=1).assign(b="by Ann").to_csv(), {"text_column": "a"}),
+    "single quotes": (delimited(delimiter=";", quotechar="'"), {"quote": "single"}),
+    "single quotes, all": (delimited(quotechar="'", quoting=csv.QUOTE_NONNUMERIC), {"quote": "single"}),
+    "odd names": ("Film reviews, May\n" + delimited([("Kritik", "Urteil"), *ROWS], delimiter=";"), {"header": True}),
+    "pandas numbers": (pd.DataFrame(ROWS).to_csv(), {"header": True}),
     "cover sheet": (workbook(about=[("By", "Ann")], data=[HEAD, *ROWS]), {"part": "data"}),
     "rare delimiter": (delimited([HEAD, *ROWS], delimiter="#", quoting=csv.QUOTE_ALL), {"delimiter": "#"}),
 }
@@ -227,7 +223,7 @@ def test_small_files(read, content):
     assert pairs(read(content)) == [("good, fun", 1), ("so bad", 0)]
 
 
-@pytest.mark.parametrize("first", ["text", "review", "label", "42", "[1] a note", "<html> is a tag"])
+@pytest.mark.parametrize("first", ["42", "[1] a note", "<html> is a tag"])
 def test_a_first_row_that_looks_like_a_header_is_kept(read, first):
     assert pairs(read(delimited([(first, 1), *ROWS]))) == [(first, 1), *ROWS]
 
@@ -329,10 +325,10 @@ def test_a_column_named_for_a_class_marks_that_class(read):
 @pytest.mark.parametrize(
     ("values", "classes", "label_map", "message"),
     [
-        ("1 2", CLASSES, {}, "--label-map 1=NEGATIVE,2=POSITIVE"),
-        ("1 -1", CLASSES[::-1], {}, "--label-map=-1=NEGATIVE,1=POSITIVE"),
-        ("5 4 3 2 1", CLASSES, {}, "2=NEGATIVE,3=skip,4=POSITIVE"),
-        ("pos neg", UNNAMED, {}, "neg=LABEL_0,pos=LABEL_1"),
+        ("1 2", CLASSES, {}, "--label-map=1=CLASS,2=CLASS"),
+        ("1 -1", CLASSES[::-1], {}, "--label-map=-1=CLASS,1=CLASS"),
+        ("5 4 3 2 1", CLASSES, {}, "a class or skip"),
+        ("pos neg", UNNAMED, {}, "neg=CLASS,pos=CLASS"),
         ("1 2", CLASSES, {"2": 1}, "cannot match '1'"),
         ("1 2", THREE, {}, "cannot match '1', '2'"),
         ("0 1", THREE, {}, "cannot match '0', '1'"),
@@ -374,6 +370,8 @@ REFUSED = [
     ("id,text\n0,good\n1,bad\n", "no column seems to hold the labels"),
     ("text,stars,verified\n" + "good,5,TRUE\nbad,1,FALSE\n" * 2, "'1', '5' in 'stars'"),
     (delimited([("It was all right I suppose", "mixed"), *ROWS]), "--header or --no-header"),
+    (delimited([("review", 1), *ROWS]), "--header or --no-header"),
+    (delimited(quoting=csv.QUOTE_NONNUMERIC, doublequote=False, escapechar="\\"), 'line 4 .* write ""'),
     (RUSSIAN, "--encoding"),
     (CLEAN.encode() + b"caf\xe9,1\n", "line 12 is not UTF-8"),
     (gzip.compress(CLEAN.encode())[:-9], "not a whole gzip"),
@@ -473,7 +471,7 @@ def test_hub_data_sets(monkeypatch):
     assert read_labelled("owner/set", UNNAMED, part="en").labels == [0, 1]
     assert read_labelled("owner/set", CLASSES, part="en/train").labels == [1]
     assert calls == [(None, False), ("en", False), ("en", False)]
-    with pytest.raises(DataError, match=r"'0 \(pos\)', '1 \(neg\)'"):
+    with pytest.raises(DataError, match="cannot match '0', '1'"):
         read_labelled("owner/set", ("ham", "spam"))
     with pytest.raises(DataError, match="no split 'dev'; choose with --part from 'train'"):
         read_labelled("owner/set", CLASSES, part="dev")

@@ -28,8 +28,8 @@ def test_a_text_that_spills_into_unnamed_columns_is_never_cut(read, head, at):
     rows.insert(at, "ham,We paid for it, and it broke,")
     content = "\n".join([head, *rows]).encode("cp1252")
     with pytest.raises(DataError, match=f"line {at + 2} .* --text-column 2,3,4,5"):
-        read(content, ("ham", "spam"))
-    found = read(content, ("ham", "spam"), text_column="2,3,4,5")
+        read(content, ("ham", "spam"), header=True)
+    found = read(content, ("ham", "spam"), header=True, text_column="2,3,4,5")
     assert found.texts.pop(at) == "We paid for it and it broke"
     assert found.texts == ["Back soon, put the kettle on", "Win £90 by texting us", "See you at the pool"]
 
@@ -42,7 +42,9 @@ def test_an_at_sign_parts_texts_that_hold_commas(read):
 
 
 def test_single_quotes_bound_a_cell_only_where_they_are_needed(read):
-    found = read("0;'Slow; and cold'\n1;\"Mild\" was just right\n1;'A \"big\" room; quiet'\n0;It broke\n")
+    found = read(
+        "0;'Slow; and cold'\n1;\"Mild\" was just right\n1;'A \"big\" room; quiet'\n0;It broke\n", quote="single"
+    )
     assert found.texts == ["Slow; and cold", '"Mild" was just right', 'A "big" room; quiet', "It broke"]
     unsure = "text,label\n'So good',1\nbad film,0\nfine film,1\n"
     with pytest.raises(DataError, match="--quote"):
@@ -54,7 +56,6 @@ def test_single_quotes_bound_a_cell_only_where_they_are_needed(read):
     ("separator", "written", "text"),
     [
         (",", '"good, fun"', "good, fun"),
-        (",", r'"a \"fine\" film"', 'a "fine" film'),
         ("\t", '"two\nlines"', "two\nlines"),
         ("\t", '"Wow" is the word', '"Wow" is the word'),
     ],
@@ -77,7 +78,9 @@ def test_one_column_of_marks_reads_as_yes_or_no(read):
         assert read(MARKED, classes, label_column="toxic").labels == [0, 1, 1]
     assert read(MARKED, ("not insult", "insult")).labels == [0, 1, 0]
     assert read(MARKED.replace("threat", "non_toxic"), ("not toxic", "toxic"), label_column=2).labels == [0, 1, 1]
-    assert read("text,negative,positive\ngood film,0,1\nbad film,1,0\n", label_column=3).labels == [1, 0]
+    assert read(
+        "text,negative,positive\ngood film,0,1\nbad film,1,0\n", label_column=3, label_map={"0": 0, "1": 1}
+    ).labels == [1, 0]
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Sequence
+from statistics import mode
 from typing import NamedTuple
 
 from ..sources import DataError
@@ -38,9 +39,8 @@ class Columns:
         if (pair and (texts or len(pair) != 2)) or len(labels) > 1:
             raise DataError("--label-column takes one column, and --pair-columns takes two in place of --text-column")
         asked = [*texts, *pair, *labels]
-        for index in asked:
-            if asked.count(index) > 1:
-                raise DataError(f"two choices of column both name {show(self.table.title(index))}")
+        if len(set(asked)) < len(asked):
+            raise DataError(f"two choices of column both name {show(self.table.title(mode(asked)))}")
 
         free = [index for index in range(len(self.names)) if index not in asked and not self._is_aside(index)]
         if not texts and not pair:
@@ -95,11 +95,8 @@ class Columns:
     def _label_candidates(self, free: list[int]) -> list[int]:
         filled = [index for index in free if self.values[index]]
         few = list(filter(self._has_few_values, filled))
-        named = []
-        for index in free:
-            name = self.names[index]
-            if self._is_label_name(key(name)) or (index in few and self._is_label_name(last_word(name))):
-                named.append(index)
+        named = [index for index in free if self._is_label_name(key(self.names[index]))]
+        named += [index for index in few if index not in named and self._is_label_name(last_word(self.names[index]))]
         return (
             self._called(free, ["label", "labels"])
             or named
@@ -111,21 +108,19 @@ class Columns:
     def _check_single_label(self, label: int) -> None:
         """Where each class has a column of yes and no, a 1 in such a column is not a class's index."""
         matcher, name = self.matcher, self.names[label]
-        marks = list(filter(self._holds_marks, range(len(self.names))))
+        marks = [i for i, values in enumerate(self.values) if values and usual.MARKS.issuperset(map(key, values))]
         if label not in marks or set(map(key, self.values[label])) <= set(matcher.given):
             return
         own = matcher.marked(name)
         if len(matcher.classes) > 2:
             several = own is not None or (len(marks) > 1 and name != "" and last_word(name) not in usual.LABEL_NAMES)
-        elif own is None or matcher.keys[1 - own] == f"not{matcher.keys[own]}":
-            several = False
-        else:  # two columns that are each other's opposite give each row one class
-            others = [index for index in marks if matcher.marked(self.names[index]) == 1 - own]
-            several = any(self._ticked(index) != self._ticked(label, usual.NO | {"0"}) for index in others)
+        else:
+            others = {matcher.marked(self.names[index]) for index in marks} - {own, None}
+            several = own is not None and bool(others) and matcher.keys[1 - own] != f"not{matcher.keys[own]}"
         if several:
             raise DataError(
-                f"it looks multi-label: {listing(map(self.table.title, marks))} say yes or no, and the model "
-                f"chooses one of {listing(matcher.classes)}; choose a --label-column with one class a row"
+                f"it looks multi-label: {listing(map(self.table.title, marks))} say yes or no, and the model chooses "
+                f"one of {listing(matcher.classes)}; choose another --label-column, or give a --label-map"
             )
 
     def _only(self, found: list[int], flag: str) -> int:
@@ -137,15 +132,9 @@ class Columns:
         raise DataError(f"no column seems to hold the {what}; choose with {flag} from {self._choices()}")
 
     def _choices(self, columns: Sequence[int] = ()) -> str:
-        shown = []
-        for index in columns or range(len(self.names)):
-            if len(shown) == 20:
-                return ", ".join(shown) + " and more"
-            if self.names[index]:
-                shown.append(f"{index + 1} ({show(self.names[index])})")
-            else:
-                shown.append(f"{index + 1} (starting {listing(self.values[index][:1]) or 'empty'})")
-        return ", ".join(shown)
+        columns = columns or range(len(self.names))
+        titles = [self.names[index] or "".join(self.values[index][:1]) for index in columns]  # or else its first cell
+        return listing((f"{index + 1} ({show(title)})" for index, title in zip(columns, titles, strict=True)), 20, str)
 
     def _called(self, columns: list[int], names: Collection[str], form: Callable[[str], str] = key) -> list[int]:
         return [index for index in columns if form(self.names[index]) in names]
@@ -171,13 +160,7 @@ class Columns:
         return 2 * len(list(filter(_SENTENCE.search, values))) > len(values) and not self._holds_class_names(index)
 
     def _holds_class_names(self, index: int) -> bool:
-        for value in set(self.values[index]):
-            if key(value) not in usual.MISSING and (is_number(value) or self.matcher.named(value) is None):
-                return False
-        return len(set(self.values[index])) > 1
-
-    def _holds_marks(self, index: int) -> bool:
-        return bool(self.values[index]) and usual.MARKS.issuperset(map(key, self.values[index]))
-
-    def _ticked(self, index: int, marks: Collection[str] = usual.YES | {"1"}) -> list[bool]:
-        return [key(value) in marks for value in self.sample.column(index)]
+        values = {value for value in set(self.values[index]) if key(value) not in usual.MISSING}
+        return len(values) > 1 and all(
+            not is_number(value) and self.matcher.named(value) is not None for value in values
+        )

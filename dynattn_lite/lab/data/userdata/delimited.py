@@ -8,7 +8,7 @@ from statistics import mode
 from typing import Any
 
 from ..sources import DataError
-from .table import Table, Unreadable, failing_as, show
+from .table import Table, failing_as, show
 from .vocabulary import is_unnamed
 
 QUOTES = {"double": '"', "single": "'", "none": ""}
@@ -17,7 +17,8 @@ _SAMPLE = 100_000  # characters
 _FASTTEXT = re.compile(r"(?<!\S)__label__[^\s,;|]+(?!\S)")
 _NUMBERED = re.compile(r"^[-+]?\d+ (?![\t,;|])")
 _LAST_CELL = re.compile(r"\t|[,;|] ?[\w.]+\s*$")
-_NO_LABELS = "no label column was found beside the texts; name the character between them with --delimiter"
+_NO_DELIMITER = "no label column was found beside the texts; name the character between them with --delimiter"
+_UNSURE_QUOTES = "its quotes may bound cells or belong to the texts; say which with --quote double, single or none"
 
 
 def read_delimited(text: str, delimiter: str | None, quote: str | None) -> Table:
@@ -42,78 +43,51 @@ def read_delimited(text: str, delimiter: str | None, quote: str | None) -> Table
         if all(map(_NUMBERED.match, lines)) and not all(map(_LAST_CELL.search, lines)):
             return Table(unit="line", names=["", ""]).fill(_prefixed_rows(text, _NUMBERED))
 
-    dialects = _best_dialects("\n".join(lines), delimiter or _possible_delimiters(lines))
+    dialects = _best_dialects(lines, delimiter)
     delimiter = delimiter or _only_delimiter(dialects)
-    mark = QUOTES.get(quote or "")
-    if mark is None:
-        mark = _quote_mark(text, delimiter, dialects)
+    mark = QUOTES[quote] if quote else _quote_mark(text, delimiter, dialects)
     table = Table(unit="line", delimiter=delimiter).fill(_rows(text, delimiter, mark))
     if _most(table.rows, lambda row: len(row) < 2):
-        raise DataError(_NO_LABELS)
-    if mark == "'":
-        table.notes.append("Single quotes around a cell were read as its bounds; --quote changes that.")
-    if not mark and '"' in text:
-        table.notes.append("Quotation marks were kept as part of the texts; --quote changes that.")
+        raise DataError(_NO_DELIMITER)
     return table
 
 
-def _possible_delimiters(lines: list[str]) -> str:
-    """Every tweet may start with an @, so a mark that opens a word on most lines is no delimiter."""
-    delimiters = "\t,;|"
-    for mark in _RARE:
-        opens_a_word = re.compile(rf"(?<![^\s,;|\"']){mark}\w")
-        if not _most(lines, opens_a_word.search):
-            delimiters += mark
-    return delimiters
-
-
 @failing_as("its delimiter cannot be found")
-def _best_dialects(sample: str, delimiters: str) -> list[Any]:
+def _best_dialects(lines: list[str], delimiter: str | None) -> list[Any]:
     """All that tie, because CleverCSV's `detect` returns none where they differ only in their quotes."""
     from clevercsv.consistency import ConsistencyDetector
     from clevercsv.potential_dialects import get_dialects
 
-    detector = ConsistencyDetector()
-    dialects = get_dialects(sample, delimiters=list(delimiters))
+    sample, detector = "\n".join(lines), ConsistencyDetector()
+    # Every tweet may start with an @, so a mark that opens a word on most lines is no delimiter.
+    rare = [mark for mark in _RARE if not _most(lines, re.compile(rf"(?<![^\s,;|\"']){mark}\w").search)]
+    dialects = get_dialects(sample, delimiters=list(delimiter or [*"\t,;|", *rare]))
     return detector.get_best_dialects(detector.compute_consistency_scores(sample, dialects))
 
 
 def _only_delimiter(dialects: list[Any]) -> str:
     found = {dialect.delimiter for dialect in dialects} - {""}
-    delimiters = sorted(found - set(_RARE) or found)
-    if not delimiters:
-        raise DataError(_NO_LABELS)
-    if len(delimiters) > 1:
-        raise DataError(f"its delimiter could be {' or '.join(map(repr, delimiters))}; say which with --delimiter")
-    return str(delimiters[0])
+    found = found - set(_RARE) or found
+    if len(found) != 1:
+        raise DataError(_NO_DELIMITER)
+    return str(found.pop())
 
 
 def _quote_mark(text: str, delimiter: str, dialects: list[Any]) -> str:
     """Double quotes are standard in a CSV. Single quotes, and any in a TSV, may equally belong to the texts."""
     found = {dialect.quotechar for dialect in dialects if dialect.delimiter == delimiter}
-    if "'" in found and '"' not in found and _bounds_cells(text, delimiter, "'"):
-        return "'"
-    if delimiter != "\t" or _bounds_cells(text, delimiter, '"'):
+    if "'" in found and '"' not in found and _split_quoted(text, delimiter, "'")[1]:
+        raise DataError(_UNSURE_QUOTES)
+    if delimiter != "\t":
         return '"'
-    return ""
-
-
-def _bounds_cells(text: str, delimiter: str, mark: str) -> bool:
-    """A CSV writer quotes every text, or those that need it. It leaves no quote outside a quoted cell."""
-    outside, cells = _split_quoted(_unescaped(text, delimiter, mark), delimiter, mark)
-    if not cells:
-        return False
-    if 2 * len(cells) > max(2, outside.count("\n")):
-        return True
-    inside = "".join(cells)
-    reasons = {delimiter, "\n"} | ({mark, ",", ";"} - set(outside))  # Excel quotes commas even in a TSV
-    needed, stray = not reasons.isdisjoint(inside), mark in outside
-    if needed == stray:
-        raise DataError(
-            f"the quotes around {show(cells[0])} may bound the cell or belong to the text; "
-            "say how cells are quoted with --quote double, single or none"
-        )
-    return needed
+    outside, cells = _split_quoted(text, delimiter, '"')
+    if not cells and '\\"' not in text:
+        return ""
+    # A CSV writer quotes every text or those that need it, and leaves no quote outside a quoted cell.
+    needed = re.search('["\t\n]', "".join(cells)) or 2 * len(cells) > max(2, outside.count("\n"))
+    if '"' in outside or not needed:
+        raise DataError(_UNSURE_QUOTES)
+    return '"'
 
 
 def _split_quoted(text: str, delimiter: str, mark: str) -> tuple[str, list[str]]:
@@ -124,24 +98,12 @@ def _split_quoted(text: str, delimiter: str, mark: str) -> tuple[str, list[str]]
     return "".join(parts[::2]), parts[1::2]
 
 
-def _unescaped(text: str, delimiter: str, mark: str) -> str:
-    """R and Spark put a backslash before a quote. It is an escape if the quotes pair up only when it is one."""
-    if "\\" + mark not in text or mark not in _split_quoted(text, delimiter, mark)[0]:
-        return text
-    doubled = text.replace("\\" + mark, mark * 2)
-    outside, _ = _split_quoted(doubled, delimiter, mark)
-    if mark in outside:
-        return text
-    return doubled
-
-
 def _rows(text: str, delimiter: str, mark: str) -> Iterator[tuple[int, list[str]]]:
     """Each row, after the number of its first line."""
     if not mark:
-        for number, line in _lines(text):
-            yield number, line.split(delimiter)
+        yield from ((number, line.split(delimiter)) for number, line in _lines(text))
         return
-    lines = io.StringIO(_unescaped(text, delimiter, mark), newline="")
+    lines = io.StringIO(text, newline="")
     reader = csv.reader(lines, delimiter=delimiter, quotechar=mark, strict=True, skipinitialspace=True)
     number, usual_limit = 1, csv.field_size_limit(2**31 - 1)
     try:
@@ -164,10 +126,9 @@ def _lines(text: str) -> Iterator[tuple[int, str]]:
 def _prefixed_rows(text: str, label: re.Pattern[str]) -> Iterator[tuple[int, list[str]]]:
     for number, line in _lines(text):
         labels = label.findall(line.strip())
-        value = "".join(labels)
-        if len(set(labels)) > 1:
-            value = Unreadable("several labels, and a text can have only one class")
-        yield number, [value, label.sub("", line.strip())]
+        if len(labels) > 1:
+            raise DataError(f"line {number} has several labels, and a text can have only one class")
+        yield number, ["".join(labels), label.sub("", line.strip())]
 
 
 def _most(items: Sequence[Any], test: Callable[[Any], object]) -> bool:
@@ -192,10 +153,7 @@ def check_texts(table: Table, texts: Sequence[int], label: int) -> None:
     names, last = table.names or [], max(texts)
     may_spill = label < last and any(names) and all(map(is_unnamed, names[last + 1 :]))
     labels, width = set(table.column(label)) - {""}, mode(map(len, table.rows))
-    position = label
-    if label > last:
-        position -= width  # counted from the end, because a text may hold delimiters
-    short = []
+    position = label if label < last else label - width  # from the nearer end, because a text may hold delimiters
     for index, row in enumerate(table.rows):
         if may_spill and any(row[last + 1 :]):
             columns = ",".join(str(column + 1) for column in [*texts, *range(last + 1, len(names))])
@@ -203,18 +161,14 @@ def check_texts(table: Table, texts: Sequence[int], label: int) -> None:
                 f"{table.where(index)} has cells in columns with no name; if its text runs on into them, "
                 f"give --text-column {columns}, and otherwise name them"
             )
-        if len(row) <= max(last, label):
-            if row[-1].startswith('"') and row[-1].count('"') % 2:
-                raise DataError(f"a quote on {table.where(index)} is not closed; close it, or give --quote double")
-            short.append(index)
-        elif any("\n" in row[column] for column in texts):
-            lines = [line.split(table.delimiter) for line in table.delimiter.join(row).split("\n") if line]
-            whole = [len(cells) >= width and cells[position].strip() in labels for cells in lines]
-            if whole[0] and whole[-1] and _most(whole, bool):
-                raise DataError(
-                    f"a quote on {table.where(index)} joins {len(lines)} rows into one text; "
-                    "close it, or give --quote none if no cell is quoted"
-                )
+        lines = table.delimiter.join(row).split("\n")
+        ends = [lines[0].split(table.delimiter), lines[-1].split(table.delimiter)]
+        if len(lines) > 1 and all(len(cells) >= width and cells[position].strip() in labels for cells in ends):
+            raise DataError(
+                f"a quote on {table.where(index)} joins {len(lines)} rows into one text; "
+                "close it, or give --quote none if no cell is quoted"
+            )
+    short = [index for index, row in enumerate(table.rows) if len(row) <= max(last, label)]
     if short:
         table.notes.append(
             f"Rows with too few cells count as empty ({len(short):,}, from {table.where(short[0])}). "

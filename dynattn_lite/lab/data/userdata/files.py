@@ -20,6 +20,7 @@ _REFUSED = {
     rb"\x80[\x02-\x05]": "a pickle, which is never loaded because it can run code",
     rb"\xd0\xcf\x11\xe0": "an old or password-protected Excel workbook",
     rb"BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!\x1a|(?s:.{257})ustar[\0 ]": "an archive other than gzip",
+    rb"\x1f\x8b": "gzipped twice",
     rb"ARROW1\0|\xff\xff\xff\xff": "an Arrow file",
     rb"%PDF-\d|\{\\rtf|(?i:\s*<(!doctype|html[^>]*>\s*<|\?xml))": "a document or a web page",
     rb"version https://git-lfs": "a Git LFS pointer to the data",
@@ -70,11 +71,10 @@ def read_folder(folder: Path, encoding: str | None) -> Table:
 def _content(path: Path) -> bytes:
     check_size(size=path.stat().st_size)
     data = path.read_bytes()
-    for _ in range(2):  # a download is sometimes gzipped again
-        if data.startswith(b"\x1f\x8b"):
-            with failing_as("it is not a whole gzip file"):
-                data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(limits.MAX_BYTES + 1)
-            check_size(size=len(data))
+    if data.startswith(b"\x1f\x8b"):
+        with failing_as("it is not a whole gzip file"):
+            data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(limits.MAX_BYTES + 1)
+        check_size(size=len(data))
     for start, kind in _REFUSED.items():
         if re.match(start, data[:1000]):
             raise DataError(f"it is {kind}; save the data as CSV, JSON, Parquet or xlsx")

@@ -38,11 +38,9 @@ def read_frame(frame: Any) -> Table:
     levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
     if levels:
         frame = frame.reset_index(levels)
-    names = []
-    for name in frame.columns:
-        if isinstance(name, tuple):  # a header of several rows
-            name = ".".join(filter(None, map(str, name)))
-        names.append(str(name))
+    names = list(map(str, frame.columns))
+    if frame.columns.nlevels > 1:
+        names = [".".join(filter(None, map(str, name))) for name in frame.columns]
     rows = frame.astype(object).where(frame.notna(), None).itertuples(index=False, name=None)
     return Table(names=names, names_before_numbers=True).fill(enumerate(rows, 1))
 
@@ -70,7 +68,8 @@ def _read_splits(splits: Any, split: str | None) -> Table:
         candidates = [choose_part(split, list(splits), "split")]
     for name in candidates:
         table = _read_dataset(splits[name])
-        if _has_labels(table):
+        labels = [table.column(index) for index, title in enumerate(table.names or []) if title in table.class_names]
+        if not any(set(column) <= {"-1", ""} for column in labels):
             break
     if not split and len(splits) > 1:
         table.notes.append(f"The split {show(name)} was read; --part chooses another.")
@@ -91,10 +90,3 @@ def read_hub(name: str, part: str | None) -> Table:
     if splits is None:
         splits = datasets.load_dataset(name, config or None, **options)
     return _read_splits(splits, split or None)
-
-
-def _has_labels(table: Table) -> bool:
-    for index, name in enumerate(table.names or []):
-        if name in table.class_names and set(table.column(index)) <= {"-1", ""}:
-            return False
-    return True

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from ..sources import DataError
-from .table import Table, check_size, show
+from .table import Table, check_size, listing, show
 from .vocabulary import check_no_part, choose_part, has_usual_names, key
 
 _VALUE_START = re.compile(r"[^\s,\ufeff]")
@@ -38,9 +38,7 @@ def from_records(records: Iterable[Any]) -> Table:
         for number, record in enumerate(records, 1):
             if not isinstance(record, Mapping | None):
                 raise DataError(f"record {number} is {show(record)}, not an object with a text and a label")
-            cells = {}
-            for name, value in _flat(record or {}):
-                cells[columns.setdefault(name, len(columns))] = value
+            cells = {columns.setdefault(name, len(columns)): value for name, value in _flat(record or {})}
             yield number, list(map(cells.get, range(len(columns))))
 
     table = Table(unit="record").fill(rows())
@@ -82,8 +80,7 @@ def _table(value: Any, part: str | None) -> Table:
     if len(columns) < 2:
         return from_records([value])
     if len(set(map(len, columns.values()))) > 1:
-        lengths = ", ".join(f"{show(name)} has {len(column):,}" for name, column in list(columns.items())[:12])
-        raise DataError(f"its columns differ in length: {lengths}")
+        raise DataError(f"its columns {listing(columns)} differ in length")
     return Table(names=list(columns)).fill(enumerate(zip(*columns.values(), strict=True), 1))
 
 

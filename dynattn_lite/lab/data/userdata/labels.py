@@ -1,7 +1,6 @@
 """Which of the model's classes each label value means. What is not certain is left to --label-map."""
 
 import re
-import shlex
 from collections.abc import Iterable, Mapping, Sequence
 
 from ..sources import DataError
@@ -10,7 +9,6 @@ from .vocabulary import AFFIRMATIVE, FIRST, MISSING, NO, SHORT, YES, is_number, 
 
 SKIP = "skip"  # in --label-map, the class of rows to leave out
 _WHOLE = re.compile(r"-?\d{1,18}", re.ASCII)
-_RANKS = {"negative": -1, "neutral": 0, "positive": 1}
 
 
 class Matcher:
@@ -40,9 +38,7 @@ class Matcher:
 
     def flagged(self, column: str) -> int | None:
         """The same, where 0 can only mean the other class."""
-        if len(self.keys) != 2:
-            return None
-        return self.marked(column)
+        return self.marked(column) if len(self.keys) == 2 else None
 
     def match(self, values: Iterable[str], column: str, saved: Sequence[str] | None = None) -> dict[str, int | None]:
         """Each known value's class, or None where it has no label. `saved` are the source's names for its numbers."""
@@ -67,32 +63,10 @@ class Matcher:
         if not meanings or (self.unnamed and len(meanings) == len(self.keys)):
             taken = {index for value, index in found.items() if is_number(value)}
             meant = self._numbers(set(numbers.values()), taken, column)
-            for value, number in numbers.items():
-                if number in meant:
-                    found[value] = meant[number]
+            found |= {value: meant[number] for value, number in numbers.items() if number in meant}
         if set(found.values()) >= set(range(len(self.keys))):  # until then, "none" may be a class
-            for value in values:
-                if key(value) in ("none", "-", "?"):
-                    found.setdefault(value, None)
+            found |= {value: None for value in values if value not in found and key(value) in ("none", "-", "?")}
         return found
-
-    def advice(self, unknown: Sequence[str]) -> str:
-        """The flag to type. Where the values have an order it is filled in, for the user to confirm."""
-        values = set(map(key, unknown))
-        if len(values) > 12 or not all(_WHOLE.fullmatch(value) or _full(value) in _RANKS for value in values):
-            return "--label-map VALUE=CLASS"
-        ordered = sorted(values, key=_rank)
-        targets = list(self.classes)
-        if set(self.keys) <= set(_RANKS):
-            targets.sort(key=_rank)
-        if len(targets) == 2 and ordered == list("12345"):
-            targets = [targets[0], targets[0], SKIP, targets[1], targets[1]]
-        if len(targets) != len(ordered) or re.search("[,=]", "".join(targets)):
-            targets = ["CLASS"] * len(ordered)
-        pairs = shlex.quote(",".join(map("=".join, zip(ordered, targets, strict=True))))
-        if ordered[0].startswith("-"):  # after a space, -1 would read as a flag
-            return f"--label-map={pairs}"
-        return f"--label-map {pairs}"
 
     def _target(self, value: str, target: str | int) -> int | None:
         if not self.classes:  # they are not known yet
@@ -132,21 +106,14 @@ class Matcher:
             return self.marked(column)
         if self.unnamed:
             return 1
-        first, second = self.keys
-        first_is_yes = first in AFFIRMATIVE or second[3:] == first  # such as "abusive" beside "not abusive"
-        second_is_yes = second in AFFIRMATIVE or first[3:] == second
-        if first_is_yes == second_is_yes:
-            return None
-        return int(second_is_yes)
+        found = [i for i, name in enumerate(self.keys) if name in AFFIRMATIVE or self.keys[1 - i][3:] == name]
+        return found[0] if len(found) == 1 else None
 
     def _numbers(self, numbers: set[int], taken: set[int | None], column: str) -> dict[int, int]:
         """Numbers are judged together, because a 1 beside a 2 or a -1 need not be class 1."""
         count = len(self.keys)
-        own = {}  # classes that are themselves numbers
-        for index, name in enumerate(self.keys):
-            stated = re.fullmatch(r"(-?\d{1,6})(stars?)?", name)
-            if stated:
-                own[int(stated[1])] = index
+        stated = [re.fullmatch(r"(-?\d{1,6})(stars?)?", name) for name in self.keys]  # classes that are numbers
+        own = {int(number[1]): index for index, number in enumerate(stated) if number}
         if len(own) == count and numbers <= set(own):
             return own
         yes = self.flagged(column)
@@ -197,18 +164,10 @@ def own_classes(values: Sequence[str], label_map: Mapping[str, str | int], saved
     if len(classes) < 2:
         raise DataError(f"two classes are needed, and its label column holds {listing(classes) or 'none'}")
 
-    targets: dict[str, str | int] = {}
-    for value, name in names.items():
-        if _full(name) in spellings:
-            targets[value] = order.index(_full(name))
-        elif key(name) in absent:
-            targets[value] = SKIP
-    return Matcher(classes, targets)
+    skipped = {value: SKIP for value, name in names.items() if key(name) in absent}
+    found = {value: order.index(_full(name)) for value, name in names.items() if _full(name) in spellings}
+    return Matcher(classes, {**skipped, **found})
 
 
 def _full(name: str) -> str:
     return SHORT.get(key(name), key(name))
-
-
-def _rank(name: str) -> int:
-    return int(_RANKS.get(_full(name), name))

@@ -84,9 +84,7 @@ def read_labelled(
             matcher = own_classes(table.cells(choice.label), label_map, table.saved_names(choice.label) or ())
         return _collect(table, choice, matcher)
     except (DataError, OSError) as error:
-        name = source
-        if not isinstance(source, str | os.PathLike):
-            name = title_of(source)
+        name = source if isinstance(source, str | os.PathLike) else title_of(source)
         cause = getattr(error, "strerror", None) or error
         raise DataError(" ".join(f"{name}: {cause}".splitlines())) from error
 
@@ -120,9 +118,7 @@ def _open(source: Source, *, part: str | None, encoding: str | None, **dialect: 
     name = isinstance(source, str) and _HUB_NAME.fullmatch(source)
     if name and not _SUFFIX.search(name[0]) and not Path(name[1]).is_dir():
         return read_hub(name[0], part)
-    if re.fullmatch(r"[\w-]+", str(source)):
-        raise DataError("no such file (a hub data set is given as owner/name)")
-    raise DataError("no such file")
+    raise DataError("no such file (a hub data set is given as owner/name)")
 
 
 def _names_in(*choices: Wanted) -> set[str]:
@@ -148,12 +144,10 @@ def _keep_accepted(table: Table, label: int) -> None:
     if "answer" not in names or names[label] == "answer":
         return
     answers = table.column(names.index("answer"))
-    if not set(answers) <= {"accept", "reject", "ignore", ""}:
-        return
     refused = [row for row, answer in zip(table.rows, answers, strict=True) if answer in ("reject", "ignore")]
-    for row in refused:
-        row[label : label + 1] = [""]
-    if refused:
+    if refused and set(answers) <= {"accept", "reject", "ignore", ""}:
+        for row in refused:
+            row[label : label + 1] = [""]
         table.notes.append(f"Rows whose 'answer' is 'reject' or 'ignore' count as having no label ({len(refused):,}).")
 
 
@@ -209,27 +203,24 @@ def _match_labels(table: Table, label: int, matcher: Matcher, counts: Counter[st
     unknown = sorted(counts.keys() - found.keys())
     if unknown:
         rarest = min(unknown, key=counts.__getitem__)  # where a slip or a row of totals would be
-        saved = {str(index): f"{index} ({name})" for index, name in enumerate(table.saved_names(label) or ())}
+        flag = "--label-map=" + ",".join(f"{key(value)[:20]}=CLASS" for value in unknown[:5])
         raise DataError(
-            f"cannot match {listing(map(saved.get, unknown, unknown))} in {show(table.title(label))} "
+            f"cannot match {listing(unknown)} in {show(table.title(label))} "
             f"({show(rarest)} is on {table.where(table.column(label).index(rarest))}) to the model's classes "
-            f"{listing(matcher.classes)}; give each a class or {SKIP}, as in {matcher.advice(unknown)}, "
-            "or choose another --label-column"
+            f"{listing(matcher.classes)}; give each a class or {SKIP} with {flag}, or choose another --label-column"
         )
-    label_map, unlabelled, renamed = {}, [], []
-    for value in counts:
-        index = found[value]
-        if index is not None:
-            label_map[value] = index
-            if key(value) not in matcher.given and key(value) != key(matcher.classes[index]):
-                renamed.append(f"{show(value)} as {show(matcher.classes[index])}")
-        elif value:
-            unlabelled.append(value)
+    label_map = {value: index for value, index in found.items() if index is not None}
+    unlabelled = [value for value in counts if value and value not in label_map]
+    renamed = [
+        f"{show(value)} as {show(matcher.classes[index])}"
+        for value, index in sorted(label_map.items())
+        if key(value) not in matcher.given and key(value) != key(matcher.classes[index])
+    ]
     absent = [name for index, name in enumerate(matcher.classes) if index not in label_map.values()]
     if unlabelled:
         table.notes.append(f"Rows labelled {listing(unlabelled)} count as having no label.")
     if renamed:
-        table.notes.append(f"Labels were read {listing(sorted(renamed), 6, str)}; --label-map changes that.")
+        table.notes.append(f"Labels were read {listing(renamed, 6, str)}; --label-map changes that.")
     if absent:
         table.notes.append(f"No row is labelled {listing(absent)}.")
     return label_map

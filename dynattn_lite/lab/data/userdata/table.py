@@ -75,16 +75,10 @@ class Table:
 
 def check_size(*, size: int = 0, rows: int = 0, columns: int = 0, cells: int = 0) -> None:
     if size > MAX_BYTES:
-        limit = f"{MAX_BYTES / 1e6:g} MB after decompression"
-    elif rows > MAX_ROWS:
-        limit = f"{MAX_ROWS:,} rows"
-    elif columns > MAX_COLUMNS:
-        limit = f"{MAX_COLUMNS:,} columns"
-    elif cells > MAX_CELLS:
-        limit = f"{MAX_CELLS:,} cells"
-    else:
-        return
-    raise DataError(f"it is over the limit of {limit}; save a sample of it")
+        raise DataError(f"it is over the limit of {MAX_BYTES / 1e6:g} MB after decompression; save a sample of it")
+    if rows > MAX_ROWS or columns > MAX_COLUMNS or cells > MAX_CELLS:
+        limit = f"{MAX_ROWS:,} rows, {MAX_COLUMNS:,} columns or {MAX_CELLS:,} cells"
+        raise DataError(f"it is over the limit of {limit}; save a sample of it")
 
 
 def cell(value: object) -> str:
@@ -115,9 +109,7 @@ def cell(value: object) -> str:
 def show(value: object) -> str:
     """Quoted, short and on one line."""
     text = str(value)
-    if len(text) > 40:
-        text = text[:37] + "..."
-    return repr(text)
+    return repr(text if len(text) <= 40 else text[:37] + "...")
 
 
 def listing(values: Iterable[object], most: int = 12, shown: Callable[[object], str] = show) -> str:
