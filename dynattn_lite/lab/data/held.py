@@ -9,7 +9,6 @@ from typing import Any
 
 from ..support.keys import digest
 from .sources import DataError, Text
-from .sources import shuffled as shuffled
 from .splits import Data
 
 
