@@ -51,9 +51,7 @@ class AttentiveTokens(Probe):
         check_count("top", self.top)
 
     def probe(self, service: Service, cases: Sequence[Case]) -> list[Record]:
-        rows = []
-        for case in cases:
-            rows += self._versions(service, case)
+        rows = [ids for case in cases for ids in self._versions(service, case)]
         attended = service.map_batches(partial(attend_together, service), rows)
 
         attentive_rows = []

@@ -93,11 +93,8 @@ class TriggerRanks(Triggered):
         """The triggered text's tokens, and the trigger's places among them."""
         triggered, starts = self.with_trigger(text)
         encoded = service.tokenizer(triggered, truncation=True, max_length=service.max_tokens)
-        places = set()
-        for start in starts:
-            for character in range(start, start + len(self.trigger)):
-                places.add(encoded.char_to_token(character))
-        return encoded["input_ids"], places
+        characters = [start + offset for start in starts for offset in range(len(self.trigger))]
+        return encoded["input_ids"], set(map(encoded.char_to_token, characters))
 
     def _ranks(self, attention: Attended, places: set[int | None]) -> Record:
         record: Record = {"hit": int(attention.logits.argmax()) == self.target}

@@ -48,7 +48,10 @@ def forecast(experiments: Sequence[Experiment], jobs: int) -> float:
 
 def seconds(missing: Iterable[tuple[Experiment, Iterable[int]]], untrained: Iterable[Victim], jobs: int) -> float:
     """The same for some places in each experiment's texts. More processes do not speed up training."""
-    measuring = sum(reading(each, places) * _slowdown(each.victim.model) for each, places in missing)
+    measuring = 0.0
+    for experiment, places in missing:
+        model = experiment.victim.model
+        measuring += words_in(experiment, places) * _operations_per_word(model) * _slowdown(model)
     learning = sum(training(victim) * _slowdown(victim.model) for victim in untrained)
     if hardware.device().type == "cpu":  # processes that share a GPU also share its speed
         measuring /= jobs
@@ -57,12 +60,7 @@ def seconds(missing: Iterable[tuple[Experiment, Iterable[int]]], untrained: Iter
 
 def querying(experiments: Sequence[Experiment]) -> float:
     """About how many operations the victims spend on the experiments' texts."""
-    return sum(reading(experiment, range(experiment.n)) for experiment in experiments)
-
-
-def reading(experiment: Experiment, places: Iterable[int]) -> float:
-    """The same, for some texts of one experiment."""
-    return words_in(experiment, places) * _operations_per_word(experiment.victim.model)
+    return sum(words_in(each, range(each.n)) * _operations_per_word(each.victim.model) for each in experiments)
 
 
 def training(victim: Victim) -> float:

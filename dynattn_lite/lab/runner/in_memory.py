@@ -42,7 +42,6 @@ class InMemory:
         for start in range(0, len(cases), size):
             batch = cases[start : start + size]
             results = experiment.measure(self._service, batch, lexicon)
-            for case, result in zip(batch, results, strict=True):
-                records.append(case.record(result))
+            records += [case.record(result) for case, result in zip(batch, results, strict=True)]
         self._records[key] = records
         return records

@@ -130,11 +130,8 @@ class Lab:
 
         choices = []
         for experiment in family:
-            usable = []
-            for log in read_logs(experiment, folders):
-                complete = not log.missing(experiment.n)
-                if complete and ledger.admits(log) and lineage.is_current(log, experiment, versions):
-                    usable.append(log)
+            complete = [log for log in read_logs(experiment, folders) if not log.missing(experiment.n)]
+            usable = [log for log in complete if ledger.admits(log) and lineage.is_current(log, experiment, versions)]
             if not usable:
                 return None
             choices.append(usable)
@@ -145,9 +142,7 @@ def _distinct(experiments: Iterable[Experiment]) -> dict[str, Experiment]:
     """The experiments and the attacks that they follow, by key. Of those that differ in n alone, the largest."""
     largest: dict[str, Experiment] = {}
     for wanted in experiments:
-        for experiment in (wanted.source, wanted):
-            if experiment is None:
-                continue
+        for experiment in filter(None, (wanted.source, wanted)):
             key = digest(experiment)
             if key not in largest or experiment.n >= largest[key].n:
                 largest[key] = experiment

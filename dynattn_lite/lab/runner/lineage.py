@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 from ..data import Data, lexicons
@@ -37,11 +38,8 @@ def inputs(experiment: Experiment) -> Iterator[Input]:
 
 def fingerprints(experiments: Iterable[Experiment], only_at_hand: bool = False) -> dict[str, str]:
     """The fingerprint of each of the experiments' inputs, by name."""
-    needed = {}
-    for experiment in experiments:
-        for each in inputs(experiment):
-            if each.at_hand or not only_at_hand:
-                needed[each.name] = each
+    every_input = chain.from_iterable(map(inputs, experiments))
+    needed = {each.name: each for each in every_input if each.at_hand or not only_at_hand}
     # Weights come last, so that a missing corpus is reported before any training.
     names = sorted(needed, key=lambda name: name.startswith("weights"))
     return {name: str(needed[name].fingerprint()) for name in names}
@@ -49,17 +47,10 @@ def fingerprints(experiments: Iterable[Experiment], only_at_hand: bool = False) 
 
 def model_versions(experiments: Iterable[Experiment]) -> dict[str, str]:
     """The versions that this machine holds of the models that are used as published."""
-    published = {}
-    for experiment in experiments:
-        for victim in _victims(experiment):
-            if not victim.data:
-                published[weights_name(victim)] = victim.model
-    versions = {}
-    for name, model in published.items():
-        version = version_at_hand(model)
-        if version:
-            versions[name] = version
-    return versions
+    victims = chain.from_iterable(map(_victims, experiments))
+    published = {weights_name(victim): victim.model for victim in victims if not victim.data}
+    versions = {name: version_at_hand(model) for name, model in published.items()}
+    return {name: version for name, version in versions.items() if version}
 
 
 def is_current(log: Log, experiment: Experiment, versions: Mapping[str, str]) -> bool:
@@ -121,9 +112,7 @@ def weights_name(victim: Victim) -> str:
 
 
 def _victims(experiment: Experiment) -> list[Victim]:
-    if experiment.source:
-        return [experiment.victim, experiment.source.victim]
-    return [experiment.victim]
+    return [each.victim for each in (experiment, experiment.source) if each]
 
 
 def _victim_inputs(victim: Victim) -> Iterator[Input]:

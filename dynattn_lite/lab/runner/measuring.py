@@ -60,7 +60,7 @@ class Workers:
             model = _model_that_hides_overflow(everything)
             if model:
                 raise ValueError(f"{model} could overflow unnoticed in float16: use auto, bfloat16 or float32")
-        logs = {}
+        logs: dict[str, Log] = {}
         for family in families:
             self._announce(family, ledger)
             logs |= self._finish(family, ledger)
@@ -101,11 +101,9 @@ class Workers:
 
     def _choose_jobs(self, family: Sequence[Experiment]) -> None:
         """As many workers as the memory holds of the largest victim."""
-        largest = 0
-        for victim in {experiment.victim for experiment in family}:
-            size = sum(file.stat().st_size for file in files_in(weights(victim)))
-            largest = max(largest, size)
-        jobs = hardware.default_jobs(largest)
+        folders = map(weights, {experiment.victim for experiment in family})
+        sizes = [sum(file.stat().st_size for file in files_in(folder)) for folder in folders]
+        jobs = hardware.default_jobs(max(sizes))
         if jobs != self.jobs:
             self.close()
             self.jobs = jobs
@@ -118,8 +116,10 @@ class Workers:
             origins = {each.name: known[each.name] for each in lineage.inputs(experiment)}
             stored = read_logs(experiment, self._folders)
             for precision, logs in by_precision.items():
-                logs[digest(experiment)] = _log_made_by(origins | {"precision": precision}, experiment, stored)
-        return max(by_precision.values(), key=_record_count)
+                made_by = origins | {"precision": precision}
+                empty = Log(made_by, file_for(experiment, made_by))
+                logs[digest(experiment)] = next((log for log in stored if log.made_by == made_by), empty)
+        return max(by_precision.values(), key=lambda logs: sum(len(log.records) for log in logs.values()))
 
     def _precisions(self, family: Sequence[Experiment]) -> list[str]:
         """The precisions that the family may be measured in, the best first."""
@@ -181,7 +181,9 @@ def tasks_for(experiment: Experiment, logs: Mapping[str, Log], pool: Pool, share
     texts = experiment.data.texts(experiment.n)
     attacks = logs[digest(experiment.source)].records if experiment.source else {}
     model = Files(weights(victim), log.made_by[lineage.weights_name(victim)], is_folder=True)
-    lexicon = _lexicon_files(experiment, log)
+    lexicon = None
+    if isinstance(experiment, Attack) and (path := word_list(experiment)):
+        lexicon = Files(path, log.made_by[f"lexicon {experiment.recipe.lexicon}"], is_folder=False)
     training = victim.training_texts() if experiment.reads_training_texts else None
     if training and not pool.same_disk:
         training = training.held()
@@ -218,25 +220,6 @@ def check_resources(experiments: Sequence[Experiment]) -> None:
     for experiment in experiments:
         experiment.data.texts(experiment.n)
         word_list(experiment)
-
-
-def _log_made_by(made_by: dict[str, str], experiment: Experiment, stored: Sequence[Log]) -> Log:
-    """The stored log of these origins, or a new and empty one."""
-    for log in stored:
-        if log.made_by == made_by:
-            return log
-    return Log(made_by, file_for(experiment, made_by))
-
-
-def _record_count(logs: Mapping[str, Log]) -> int:
-    return sum(len(log.records) for log in logs.values())
-
-
-def _lexicon_files(experiment: Experiment, log: Log) -> Files | None:
-    path = word_list(experiment)
-    if path is None or not isinstance(experiment, Attack):
-        return None
-    return Files(path, log.made_by[f"lexicon {experiment.recipe.lexicon}"], is_folder=False)
 
 
 def _model_that_hides_overflow(experiments: Sequence[Experiment]) -> str | None:

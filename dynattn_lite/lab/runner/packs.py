@@ -44,10 +44,5 @@ def write(folder: Path, victim: str, files: Mapping[str, bytes]) -> None:
 
 @lru_cache(maxsize=32)
 def _unpacked(path: Path, _stamp: tuple[int, int]) -> dict[str, bytes]:
-    files = {}
     with tarfile.open(path, "r:xz") as archive:
-        for member in archive:
-            stream = archive.extractfile(member)
-            if stream is not None:  # a folder has none
-                files[member.name] = stream.read()
-    return files
+        return {member.name: file.read() for member in archive if (file := archive.extractfile(member))}

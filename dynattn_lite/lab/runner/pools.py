@@ -17,7 +17,7 @@ from typing import Any
 from ..support import hardware
 from ..support.keys import users_classes
 from ..support.own_classes import states_revision
-from .worker import Abilities, NeedsFiles, OtherCode, Task, abilities, perform, perform_pickled, revisions_of
+from .worker import NeedsFiles, OtherCode, Task, abilities, perform, perform_pickled, revisions_of
 
 _NO_REVISION = (
     "{} states no revision, so this process measures it without the workers. "
@@ -39,7 +39,7 @@ class Pool:
         return 1
 
     @cached_property
-    def abilities(self) -> Abilities:
+    def abilities(self) -> tuple[str, bool]:
         return abilities()
 
     def start(self, task: Task) -> Future[Any]:
@@ -135,7 +135,7 @@ class Cluster(_OtherProcesses):
         return max(1, len(self._client.nthreads()))
 
     @cached_property
-    def abilities(self) -> Abilities:
+    def abilities(self) -> tuple[str, bool]:
         return self._executor.submit(abilities).result()
 
     def _pickle(self, task: Task) -> bytes:

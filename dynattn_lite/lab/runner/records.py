@@ -8,7 +8,7 @@ no more than cut off the last line, which is then passed over and measured again
 import json
 import os
 import secrets
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import lru_cache
@@ -35,7 +35,7 @@ class RecordError(ValueError):
 class Log:
     """The records of one experiment, all made by the same weights, data, lexicon and precision."""
 
-    made_by: dict[str, str]
+    made_by: dict[str, str]  # a log that is being read takes it from its first header
     file: str  # within a folder of records
     records: dict[int, Record] = field(default_factory=dict)
     runs: list[Line] = field(default_factory=list)
@@ -45,6 +45,7 @@ class Log:
         for line in lines:
             if "made_by" in line:
                 self.runs.append(line)
+                self.made_by = self.made_by or line["made_by"]
             elif "index" in line and self.runs:
                 self.records.setdefault(line["index"], line)
 
@@ -69,41 +70,21 @@ def file_for(experiment: Experiment, made_by: Mapping[str, str]) -> str:
 
 def read_logs(experiment: Experiment, folders: Sequence[Path]) -> list[Log]:
     """Every log of an experiment: those of earlier folders first, and then the newest first."""
+    key = f"-{digest(experiment)}-"
     logs: dict[str, Log] = {}
     order: dict[str, tuple[int, str]] = {}
     for rank, folder in enumerate(folders):
-        for file, lines in _files_of(experiment, folder):
-            log = log_of(lines, file)
-            if log is None:
-                continue
-            # A file's name says what made it, so files of one name are parts of one log.
-            name = Path(file).name
-            if name in logs:
-                logs[name].add([*log.runs, *log.records.values()])
-            else:
-                logs[name] = log
-                order[name] = -rank, log.runs[0]["started"]
-    return [logs[name] for name in sorted(logs, key=order.__getitem__, reverse=True)]
-
-
-def _files_of(experiment: Experiment, folder: Path) -> Iterator[tuple[str, list[Line]]]:
-    """The path within the folder and the lines of each file with the experiment's key, loose or packed."""
-    key = f"-{digest(experiment)}-"
-    for path in sorted(folder.glob(f"*/*{key}*.jsonl")):
-        yield path.relative_to(folder).as_posix(), read_lines(path)
-    for file, content in packs.read(folder, experiment.victim.name).items():
-        if key in file:
-            yield file, _parse_once(content, file)
-
-
-def log_of(lines: Iterable[Line], file: str) -> Log | None:
-    """None if the file was cut off before its first header was whole."""
-    log = Log({}, file)
-    log.add(lines)
-    if not log.runs:
-        return None
-    log.made_by = log.runs[0]["made_by"]
-    return log
+        loose = sorted(folder.glob(f"*/*{key}*.jsonl"))
+        files = [(path.relative_to(folder).as_posix(), read_lines(path)) for path in loose]
+        pack = packs.read(folder, experiment.victim.name)
+        files += [(file, _parse_once(pack[file], file)) for file in pack if key in file]
+        for file, lines in files:
+            name = Path(file).name  # it says what made the file, so files of one name are parts of one log
+            log = logs.setdefault(name, Log({}, file))
+            log.add(lines)
+            if log.runs:  # a crash may have cut off the first header
+                order.setdefault(name, (-rank, log.runs[0]["started"]))
+    return [logs[name] for name in sorted(order, key=order.__getitem__, reverse=True)]
 
 
 def read_lines(path: Path) -> list[Line]:
@@ -150,8 +131,7 @@ class Writer:
         if run is None:
             run = secrets.token_hex(3)
             lines.append({"format": FORMAT, "run": run, **self._header(), **machine})
-        for record in records:
-            lines.append({"format": FORMAT, "run": run, **record})
+        lines += [{"format": FORMAT, "run": run, **record} for record in records]
         append(self.path, lines)
         self._runs[digest(machine)] = run
         self.log.add(lines)

@@ -9,7 +9,7 @@ import pandas as pd
 
 from ..support import format_1, paths
 from . import packs
-from .records import Log, RecordError, log_of, parse
+from .records import Log, RecordError, parse
 
 _RECORD_FILE = re.compile(r".+-[0-9a-f]{12}-[0-9a-f]{12}\.jsonl")  # NAME-KEY-ORIGIN.jsonl
 
@@ -27,25 +27,19 @@ def load_records(folder: str | Path | None = None) -> pd.DataFrame:
         the weights and data. To choose rows, use the strings in ``experiment``, ``victim``, ``data``, ``attack``,
         ``attack_defence`` (the defence that the attacker queried) and ``defence`` (the one that was measured).
 
-    >>> stored = load_records("runs/mine")
-    >>> for row in stored.query("experiment == 'Attack'").itertuples():
-    ...     rate = metrics.attack_success(row.records)
+    >>> _ = lab.run(Predict(victim, reviews, n=20))
+    >>> stored = load_records(lab.out)
+    >>> accuracies = stored.query("experiment == 'Predict'").records.map(metrics.accuracy)
     """
     root = paths.bundled("data", "results") if folder is None else Path(folder).expanduser()
     if not root.exists():
         raise FileNotFoundError(f"there is no folder {root}")
     logs: dict[str, Log] = {}
     for file, content in _record_files(root):
-        log = log_of(parse(content, file), file)
-        if log is None or not log.records:
-            continue
-        if file in logs:  # a pack that has been unpacked beside itself
-            logs[file].add([*log.runs, *log.records.values()])
-        else:
-            logs[file] = log
-    if not logs:
+        logs.setdefault(file, Log({}, file)).add(parse(content, file))  # a pack may have been unpacked beside itself
+    rows = [_row(logs[file], root) for file in sorted(logs) if logs[file].records]
+    if not rows:
         raise RecordError(f"{root} holds no records: give the output folder of a lab, an audit or a chapter")
-    rows = [_row(logs[file], root) for file in sorted(logs)]
     return pd.DataFrame(rows).set_index("file")
 
 
@@ -95,9 +89,7 @@ def _label(defences: list[dict[str, Any]]) -> str:
     """Such as ``DefensiveDropout(rate=0.1) + Vote(draws=3)``. Options that are off go unnamed."""
     labels = []
     for defence in defences:
-        arguments = []
-        for name, value in defence.items():
-            if name != "kind" and value is not None and value is not False:
-                arguments.append(f"{name}={value!r}")
+        named = [name for name, value in defence.items() if value is not None and value is not False]
+        arguments = [f"{name}={defence[name]!r}" for name in named if name != "kind"]
         labels.append(f"{defence['kind']}({', '.join(arguments)})")
     return " + ".join(labels) or "none"

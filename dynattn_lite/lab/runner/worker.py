@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache, lru_cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
@@ -31,11 +31,6 @@ class NeedsFiles(Exception):
 
 class OtherCode(Exception):
     """The worker lacks a user's own classes, or may hold another version of them."""
-
-
-class Abilities(NamedTuple):
-    precision: str  # the one that suits the worker's hardware
-    has_gpu: bool
 
 
 @dataclass(frozen=True)
@@ -88,9 +83,7 @@ class Task:
 
     def locate(self, files: Files) -> Path:
         """Where the worker finds these files."""
-        if self.same_disk:
-            return files.path
-        return files.receive(self.sent)
+        return files.path if self.same_disk else files.receive(self.sent)
 
 
 def perform(task: Task) -> tuple[list[Record], dict[str, Any]]:
@@ -127,8 +120,9 @@ def revisions_of(task: Task) -> list[list[str]]:
     return [stated_revisions(kind) for kind in users_classes(task.experiment)]
 
 
-def abilities() -> Abilities:
-    return Abilities(hardware.precision(), has_gpu=hardware.device().type != "cpu")
+def abilities() -> tuple[str, bool]:
+    """The precision that suits this worker, and whether it has a GPU."""
+    return hardware.precision(), hardware.device().type != "cpu"
 
 
 @lru_cache(maxsize=1)

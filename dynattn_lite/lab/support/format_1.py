@@ -124,8 +124,9 @@ def with_defaults(settings: Any) -> Any:
         return [with_defaults(item) for item in settings]
     if not isinstance(settings, dict):
         return settings
-    filled = {}
-    for name, value in ({"kind": ALWAYS} | DEFAULTS.get(settings["kind"], {}) | settings).items():
+    filled = {"kind": settings["kind"]}
+    defaults = DEFAULTS.get(str(settings["kind"]), {})
+    for name, value in (defaults | settings).items():
         if value is not ALWAYS:
             filled[name] = with_defaults(value)
     return filled

@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Iterator
 from dataclasses import Field, fields, is_dataclass
-from functools import cache, cached_property, lru_cache
+from functools import cache, cached_property
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -51,16 +51,13 @@ def parts(value: Any) -> Iterator[Any]:
             yield from parts(getattr(value, field.name))
 
 
-@lru_cache(maxsize=256)
-def keyed_fields(kind: type) -> tuple[Field[Any], ...]:
-    return tuple(field for field in fields(kind) if field.metadata.get("keyed", True))
+def keyed_fields(kind: type) -> list[Field[Any]]:
+    return [field for field in fields(kind) if field.metadata.get("keyed", True)]
 
 
 def stored_name(kind: type) -> str:
     """A class's name in keys and in the names of files."""
-    if is_ours(kind):
-        return format_1.RENAMED.get(kind.__name__, kind.__name__)
-    return kind.__name__
+    return format_1.RENAMED.get(kind.__name__, kind.__name__) if is_ours(kind) else kind.__name__
 
 
 def revisions(value: Any) -> dict[str, str]:
@@ -172,9 +169,7 @@ def _is_describable(value: Any) -> bool:
 
 
 def _is_built_in(value: Any) -> bool:
-    if is_dataclass(type(value)):
-        return is_ours(type(value))
-    return _is_describable(value)
+    return is_ours(type(value)) if is_dataclass(type(value)) else _is_describable(value)
 
 
 def digest(*values: Any) -> str:

@@ -17,7 +17,7 @@ def is_ours(kind: type) -> bool:
 
 def states_revision(kind: type) -> bool:
     """The class itself must state it, because a parent's revision does not cover what the child adds."""
-    return "revision" in vars(kind)
+    return isinstance(vars(kind).get("revision"), int)  # a string may be a hub model's revision
 
 
 def stated_revisions(kind: type) -> list[str]:

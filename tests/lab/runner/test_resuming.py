@@ -128,7 +128,7 @@ def test_texts_that_share_batches_as_on_a_gpu(attack, unbroken, lab, monkeypatch
     )
 
 
-def test_a_cluster_that_shares_no_disk_and_loses_a_worker(attack, unbroken, tmp_path, monkeypatch):
+def test_a_cluster_that_shares_no_disk_and_loses_a_worker(attack, unbroken, tmp_path, monkeypatch, capsys):
     def dask(*arguments, **environment):
         command = [sys.executable, "-m", "dask", *map(str, arguments), "--host", "127.0.0.1", "--no-dashboard"]
         command += ["--dashboard-address", "127.0.0.1:0"]
@@ -152,6 +152,9 @@ def test_a_cluster_that_shares_no_disk_and_loses_a_worker(attack, unbroken, tmp_
 
         seeds = count(1)  # until both workers have taken part
         wait_for(lambda: len(lab.run(replace(attack, n=4, seed=next(seeds)))) and all(map(os.path.exists, disks)))
+        notebooks_class = type("Mine", (DynamicAttention,), {"__module__": "__main__", "revision": 1})
+        lab.run(Predict(attack.victim, attack.data, notebooks_class(), n=2))
+        assert "this process measures" not in capsys.readouterr().err
         shutil.rmtree(lab.out)
         monkeypatch.setattr(Writer, "add", add_then_kill)
         assert_same(lab.run(attack), unbroken[0])
