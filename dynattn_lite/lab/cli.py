@@ -70,6 +70,25 @@ def _harden(options: argparse.Namespace) -> None:
     _conclude(harden_and_report(**_settings(options)), options.out)
 
 
+def _export(options: argparse.Namespace) -> None:
+    _quiet_peft()
+    from .. import export, load, stored_defences
+    from .auditing.inputs import find_classifier
+    from .auditing.terminal import tell
+    from .serving import models
+
+    name, _ = find_classifier(options.model)
+    defences = stored_defences(name)
+    if defences:
+        model, _ = load(name)
+        inside = f"The defence inside the graph is {' with '.join(map(repr, defences))}."
+    else:
+        model = models._with_trained_head(name)  # load_classifier would change the outputs of a model with one logit
+        inside = "The graph holds no defence, because the model was saved without one."
+    graph = export(model, models.load_tokenizer(name), options.out, int8=options.int8)
+    tell(f"The graph is {graph}\n{inside}", sys.stdout)
+
+
 def _quiet_peft() -> None:
     """It warns of transformers 4 on import, though TextAttack allows no other."""
     warnings.filterwarnings("ignore", "Support for Transformers <", FutureWarning)
@@ -101,7 +120,9 @@ def _conclude(summary: dict[str, Any], out: Path) -> None:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="dynattn", description="Audit or harden a classifier, or run the book.")
+    parser = argparse.ArgumentParser(
+        prog="dynattn", description="Audit, harden or export a classifier, or run the book."
+    )
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
     run = commands.add_parser("run", help="execute chapters into an output folder")
     run.set_defaults(perform=_run)
@@ -121,6 +142,7 @@ def _parser() -> argparse.ArgumentParser:
     workers.add_argument("--scheduler", default="", metavar="ADDRESS", help="a Dask scheduler to use instead")
     _add_audit(commands.add_parser("audit", help="measure how exposed a classifier is, and whether the defence helps"))
     _add_harden(commands.add_parser("harden", help="train a classifier on adversarial examples, and report the change"))
+    _add_export(commands.add_parser("export", help="write a classifier as ONNX, with its saved defence in the graph"))
     return parser
 
 
@@ -149,6 +171,14 @@ def _add_harden(harden: argparse.ArgumentParser) -> None:
     add("--learning-rate", type=float, metavar="RATE", help="the peak rate (default: 1e-4 for a narrow model, or 5e-5)")
     _add_measuring(harden)
     _add_reading(harden)
+
+
+def _add_export(export: argparse.ArgumentParser) -> None:
+    export.set_defaults(perform=_export)
+    add = export.add_argument
+    add("model", metavar="MODEL", help="a hub name or a folder: plain, hardened, or saved with a defence")
+    add("--out", type=Path, required=True, metavar="DIR", help="gets model.onnx, the tokenizer and the configuration")
+    add("--int8", action="store_true", help="quantise the weights: smaller and faster, with slightly other answers")
 
 
 def _add_measuring(command: argparse.ArgumentParser) -> None:

@@ -124,7 +124,7 @@ class Inputs:
 
 def read_inputs(model: str | Path, data: Source | None, **reading: Any) -> Inputs:
     """With no `data`, the embedded sample is read. `reading` holds the options of `read_labelled`."""
-    name, config = _describe_model(str(model))
+    name, config = find_classifier(str(model))
     output = _output(config, reading.get("label_column"))
     classes = models.classes_of(config, output)
     label_map = reading.pop("label_map", None) or {}
@@ -156,7 +156,8 @@ def read_inputs(model: str | Path, data: Source | None, **reading: Any) -> Input
     return inputs
 
 
-def _describe_model(name: str) -> tuple[str, Any]:
+def find_classifier(name: str) -> tuple[str, Any]:
+    """A hub name or an absolute path, and the model's configuration."""
     path = Path(name).expanduser()
     if path.is_file():
         raise ValueError(f"the model must be a folder or a hub name, and {name} is a file")

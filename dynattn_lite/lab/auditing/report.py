@@ -18,7 +18,7 @@ from . import folder, snippet
 from .duel import Example
 from .findings import Findings
 from .sample import in_turns
-from .scores import AFTER_WORDS, CLEAN, MEASURES, PREAMBLE, QUERY
+from .scores import AFTER_WORDS, CLEAN, MEASURES, PREAMBLE, QUERY, TRANSFER
 from .summary import summary_of
 from .terminal import printable
 
@@ -65,9 +65,12 @@ class Report(Findings):
     def _page(self, loaded: bool) -> bytes:
         environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
         template = environment.from_string(Path(__file__).with_name("report.jinja").read_text(encoding="utf-8"))
+        bars = dict(_BARS)
+        if self.after in self.exposed.values():  # against the first model, it is the query attack over again
+            bars[TRANSFER] = "transfer attack"
         html = template.render(
             report=self,
-            bars=_BARS,
+            bars=bars,
             query=QUERY,
             meanings=dict(MEASURES.values()),
             limit=in_points(self.max_drop),

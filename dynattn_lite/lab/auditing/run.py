@@ -2,7 +2,7 @@
 
 import copy
 import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from os import PathLike
 from pathlib import Path
@@ -35,15 +35,7 @@ def audit(
     dry_run: bool = False,
     max_drop: float = 0.01,
     lexicon: str | None = None,
-    text_column: str | int | Sequence[str | int] | None = None,
-    pair_columns: str | Sequence[str | int] | None = None,
-    label_column: str | int | None = None,
-    label_map: Mapping[str, str | int] | None = None,
-    header: bool | None = None,
-    part: str | None = None,
-    encoding: str | None = None,
-    delimiter: str | None = None,
-    quote: str | None = None,
+    **reading: Any,
 ) -> dict[str, Any]:
     """Measure how exposed a classifier is, class by class, and decide whether it should use dynamic attention.
 
@@ -63,15 +55,8 @@ def audit(
         dry_run: Load no weights and write nothing, and return how the data were read, their split and the time.
         max_drop: The share of clean accuracy that the setting may cost.
         lexicon: The attack's word list, as for `Recipe`.
-        text_column: A column's name, or its number from 1. Several are joined, as a title and a body.
-        pair_columns: Two columns that the model reads as a pair. The attack edits the second.
-        label_column: The column of labels. For a multi-label model, it has the name of the output to audit.
-        label_map: From a label in the data to a class's name or index.
-        header: Whether the file has a row of column names.
-        part: A workbook's sheet, or a data set's split.
-        encoding: The file's text encoding.
-        delimiter: The character between the file's columns, or ``tab``.
-        quote: How the file quotes a cell: ``double``, ``single`` or ``none``.
+        reading: How to read `data`, as for `Data.from_file`: ``text_column``, ``pair_columns``, ``label_column``,
+            ``label_map``, ``header``, ``part``, ``encoding``, ``delimiter`` and ``quote``.
 
     Returns:
         What ``summary.json`` holds, or what a dry run has found.
@@ -97,15 +82,7 @@ def audit(
             seed=seed,
             max_drop=max_drop,
             dry_run=dry_run,
-            text_column=text_column,
-            pair_columns=pair_columns,
-            label_column=label_column,
-            label_map=label_map,
-            header=header,
-            part=part,
-            encoding=encoding,
-            delimiter=delimiter,
-            quote=quote,
+            **reading,
         )
         if dry_run:
             return study.describe(jobs or hardware.default_jobs())
@@ -119,7 +96,8 @@ def audit(
             tell("\n".join(study.notes))
             # With no number of jobs, the lab chooses one from the model's size.
             with closing(Lab(out, jobs=jobs, fresh=True, foreseen=[study.duel.before.victim])) as lab:
-                tell(f"Time estimate: up to {duration(study.seconds(lab.jobs))}. Stop at any time; a re-run resumes.")
+                time = duration(study.seconds(lab.jobs))
+                tell(f"This takes very roughly {time}, if every text is attacked. Stop at any time; a re-run resumes.")
                 return study.run(lab).save(out, loaded)
 
 

@@ -112,6 +112,7 @@ class Audit:
             notes.append("The model comes with a defence on. A full audit calibrates anew.")
         elif self.inputs.stored:
             notes.append("The model comes with a defence on. It is audited, in place of the default setting.")
+            notes.append("To leave that defence off, open the model with dynattn_lite.load_undefended.")
         notes += self.inputs.repeats(self.distinct)
         if self.validation:
             notes.append(f"{len(self.validation.rows):,} texts calibrate the setting, and are used for nothing else.")
