@@ -2,7 +2,8 @@
 
 import logging
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +20,7 @@ def trace(classifier: DefendedClassifier, batch: Mapping[str, Tensor], settings:
     """A graph for any number of texts and tokens, whose inputs are named as in `batch` and `settings`."""
     shapes: dict[str, Any] = dict.fromkeys(batch, {0: "texts", 1: "tokens"})  # noqa: RUF024  (it is only read)
     outputs = ["logits", "scores", "chosen"] if classifier.attention else ["logits"]
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # it lists torchvision's operators as missing
-    with warnings.catch_warnings(action="ignore"):
+    with _quietly():
         program = torch.onnx.export(
             classifier.eval(),
             kwargs={**batch, **settings},
@@ -58,4 +58,17 @@ def save(proto: Any, file: Path, int8: bool) -> None:
     onnx.save(proto, file)
     if int8:
         # The weights keep to 7 bits, because 8 can overflow on a processor without VNNI instructions.
-        quantize_dynamic(file, file, weight_type=QuantType.QInt8, per_channel=True, reduce_range=True)
+        with _quietly():
+            quantize_dynamic(file, file, weight_type=QuantType.QInt8, per_channel=True, reduce_range=True)
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """The exporter and the quantiser warn of things that a user cannot change, such as torchvision's absence."""
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(before)

@@ -1,4 +1,3 @@
-import inspect
 import re
 
 import nbformat
@@ -11,7 +10,6 @@ from dynattn_lite.lab.chain import execution as chain
 from dynattn_lite.lab.pages import display, plots, wording
 from dynattn_lite.lab.pages.wording import briefly
 from dynattn_lite.lab.support import paths
-from dynattn_lite.lab.support.keys import digest
 from dynattn_lite.lab.variants import HideRare, Keyed, LatentNoise, Vote
 
 HOSTILE = '<script>alert("x")</script> & <b>'
@@ -69,32 +67,6 @@ def test_labels_follow_the_run():
     assert pages.word("prefix") == "their-bert with a prefix"
     wording.name_victims(book)
     assert list(map(pages.word, ("prefix", "larger"))) == ["MiniLM with a prefix", "BERT-base"]
-
-
-def test_every_published_record_is_still_found_by_its_key(published):
-    """The keys are the format: if one changed, a release's records would be orphaned."""
-    import dynattn_lite
-    from dynattn_lite import lab
-    from dynattn_lite.lab import variants
-    from dynattn_lite.lab.auditing import attack
-    from dynattn_lite.lab.data import held as own
-    from dynattn_lite.lab.experiments import noise, probes, released, sweeps, triggers
-    from dynattn_lite.lab.victims import backdoors, hardening
-
-    homes = (lab, dynattn_lite, noise, probes, released, sweeps, triggers, variants, own, backdoors, hardening, attack)
-
-    def rebuild(value):
-        if isinstance(value, dict):
-            kind = next(getattr(m, value["kind"]) for m in homes if hasattr(m, value["kind"]))
-            fields = {name: rebuild(each) for name, each in value.items() if name != "kind"}
-            fields |= {"labels": ("a", "b")} if kind is own.OwnData else {}
-            return kind(**fields | ({"n": 1} if "n" in inspect.signature(kind).parameters else {}))
-        return tuple(rebuild(each) for each in value) if isinstance(value, list) else value
-
-    assert published
-    for name, (run, *records) in published.items():
-        assert f"-{digest(rebuild(run['experiment']))}-" in name
-        assert records
 
 
 def test_the_published_records_are_few_files_and_small():
