@@ -1,5 +1,6 @@
 # The scorecard's rows. A key is a claim's `ref`.
 headlines:
+  Abstract, main claim: Dynamic attention blunts adversarial attacks
   Abstract, 33%: Up to 33% more robust than earlier methods
   Abstract, cost: No added cost, which we read as time per prediction
   Introduction, 98%: 98% of the model's robustness is kept
