@@ -24,11 +24,9 @@ def adversarial_texts(
     """The attack's successes on a random part of the texts, under their true labels."""
     chosen = rng.sample(texts, math.ceil(settings.share * len(texts)))
     try:
-        service = _serve_copy(model, tokenizer, hardware.precision())
-        found = _attack(service, chosen, recipe=settings.recipe, rng=rng)
+        found = _attack(_serve_copy(model, tokenizer, hardware.precision()), chosen, settings.recipe, rng=rng)
     except FloatingPointError:
-        service = _serve_copy(model, tokenizer, "float32")
-        found = _attack(service, chosen, recipe=settings.recipe, rng=rng)
+        found = _attack(_serve_copy(model, tokenizer, "float32"), chosen, settings.recipe, rng=rng)
     if not found:
         name = settings.recipe.name
         warnings.warn(f"{name} failed on all {len(chosen)} training texts, so this epoch is plain", stacklevel=2)
@@ -46,10 +44,8 @@ def _attack(service: Service, texts: Sequence[Text], recipe: Recipe, rng: random
     """Attack the texts that the model gets right, and return the successes."""
     lexicon = lexicons.file_of(recipe.lexicon)
     answers = service.ask([row.text for row in texts])
-    cases = []
-    for row, logits in zip(texts, answers, strict=True):
-        if logits.argmax() == row.label:
-            cases.append((row, rng.getrandbits(32)))
+    right = [row for row, logits in zip(texts, answers, strict=True) if logits.argmax() == row.label]
+    cases = [(row, rng.getrandbits(32)) for row in right]
     progress = tqdm(total=len(cases), desc="attacking training texts", unit="text", mininterval=5, leave=False)
 
     def attack_one(case: tuple[Text, int]) -> Text | None:
@@ -57,9 +53,7 @@ def _attack(service: Service, texts: Sequence[Text], recipe: Recipe, rng: random
         assert label is not None
         result = attack_text(recipe, Client(service, seed), text, label, lexicon)
         progress.update()
-        if result["outcome"] != "success":
-            return None
-        return Text(apply_edits(text, result["edits"]), label)
+        return Text(apply_edits(text, result["edits"]), label) if result["outcome"] == "success" else None
 
     with progress, hardware.fork_rng():  # the first attack of a process loads a model, which draws from torch
         return list(filter(None, service.for_each(attack_one, cases)))

@@ -1,7 +1,6 @@
 """Which texts an epoch reads, and in which batches."""
 
 import random
-from array import array
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
@@ -12,20 +11,12 @@ BATCH = 16
 _POOL = 20 * BATCH  # texts are sorted by length within pools of this size, which saves most padding
 
 
-def token_counts(texts: Sequence[Text], tokenizer: Any, max_length: int) -> Sequence[int]:
-    counts = array("i")
-    for row in texts:
-        counts.append(len(tokenizer(row.text, truncation=True, max_length=max_length)["input_ids"]))
-    return counts
-
-
 def batches_of(order: list[int], lengths: Sequence[int], rng: random.Random) -> list[list[int]]:
     """Cut shuffled positions into batches of similar length, and shuffle the batches."""
     batches = []
     for pool_start in range(0, len(order), _POOL):
         pool = sorted(order[pool_start : pool_start + _POOL], key=lengths.__getitem__)
-        for start in range(0, len(pool), BATCH):
-            batches.append(pool[start : start + BATCH])
+        batches += [pool[start : start + BATCH] for start in range(0, len(pool), BATCH)]
     return rng.sample(batches, len(batches))
 
 
@@ -45,3 +36,9 @@ def balanced_order(texts: Sequence[Text], rng: random.Random) -> list[int]:
         order += positions * repeats + rng.sample(positions, rest)
     rng.shuffle(order)
     return order
+
+
+def encode(tokenizer: Any, texts: list[str], max_length: int, **options: Any) -> Any:
+    """A padded batch of tensors. Token types are left out, because some models take none."""
+    options |= {"return_token_type_ids": False, "return_tensors": "pt"}
+    return tokenizer(texts, padding=True, truncation=True, max_length=max_length, **options)

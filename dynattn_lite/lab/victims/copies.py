@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from ..serving.truncation import readable_part
+from .batches import encode
 from .hardening import Sparring
 from .rewording import can_change, draw_replacement, has_synonyms, split_into_pieces
 from .word_table import WordTable
@@ -42,7 +43,10 @@ class CopyMaker:
 
     def backward_with_copies(self, texts: Sequence[str], backward: Backward) -> list[str]:
         """Call `backward` on the texts, and then on each round's copies. Returns the last copies."""
-        originals = [split_into_pieces(self._trim(text)) for text in texts]
+        # Every piece costs a gradient vector, so long texts are cut. A copy may need fewer tokens than its
+        # text and so reach further into it, but by less than the model's length in each round.
+        reach = self._max_length * (self._settings.rounds + 1)
+        originals = [split_into_pieces(readable_part(self._tokenizer, text, reach)) for text in texts]
         n_pieces = max(map(len, originals))
         batch, piece_ids = self._encode(originals)
         token_gradients = self._embedding_gradients(backward, batch, shift=torch.zeros(*piece_ids.shape, 1))
@@ -59,22 +63,10 @@ class CopyMaker:
             token_gradients = self._embedding_gradients(backward, batch, shift)
         return ["".join(pieces) for pieces in copies]
 
-    def _trim(self, text: str) -> str:
-        """Cut a long text, at the side that the tokenizer truncates, because every piece costs a gradient vector."""
-        # A copy may need fewer tokens and so reach further into the text, but by less than one length a round.
-        return readable_part(self._tokenizer, text, self._max_length * (self._settings.rounds + 1))
-
     def _encode(self, texts: Sequence[list[str]]) -> tuple[Any, Tensor]:
         """The tokenized batch, and the index of the piece that each token ends in."""
-        batch = self._tokenizer(
-            ["".join(pieces) for pieces in texts],
-            padding=True,
-            truncation=True,
-            max_length=self._max_length,
-            return_token_type_ids=False,
-            return_offsets_mapping=True,
-            return_tensors="pt",
-        )
+        joined = ["".join(pieces) for pieces in texts]
+        batch = encode(self._tokenizer, joined, self._max_length, return_offsets_mapping=True)
         token_ends = batch.pop("offset_mapping")[..., 1].contiguous()
         piece_ids = torch.empty_like(token_ends)
         for row, pieces in enumerate(texts):
@@ -133,10 +125,7 @@ class CopyMaker:
     def _neighbours_of_some(self, pieces: list[str], chosen: list[int], rng: random.Random) -> dict[int, list[str]]:
         """The nearest embeddings for a random share of the chosen words. The rest get typos and synonyms."""
         share = self._settings.neighbours
-        indices = []
-        for index in chosen:
-            if share and has_synonyms(pieces[index]) and rng.random() < share:
-                indices.append(index)
+        indices = [index for index in chosen if share and has_synonyms(pieces[index]) and rng.random() < share]
         nearest = self._words.nearest([pieces[index] for index in indices])
         return dict(zip(indices, nearest, strict=True))
 

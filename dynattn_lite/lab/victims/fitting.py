@@ -19,7 +19,7 @@ from ..data import Text
 from ..serving.models import max_tokens
 from ..variants import HideRare
 from .adversaries import adversarial_texts
-from .batches import BATCH, balanced_order, batches_of, token_counts
+from .batches import BATCH, balanced_order, batches_of
 from .checkpoint import Checkpoint
 from .hardening import AdversarialTraining, Hardening, Practice
 from .train_step import TrainStep
@@ -41,9 +41,7 @@ class TrainConfig:
         """The epochs before `Practice` switches its defence on."""
         if not isinstance(self.hardening, Practice):
             return self.epochs
-        if self.hardening.throughout:
-            return 0
-        return self.epochs - 1
+        return 0 if self.hardening.throughout else self.epochs - 1
 
 
 def fit(
@@ -102,7 +100,8 @@ class _Epochs:
         self._texts = texts
         self._config = config
         self._notes = notes
-        self._lengths = token_counts(texts, tokenizer, max_tokens(model, tokenizer))
+        limit = max_tokens(model, tokenizer)
+        self._lengths = [len(tokenizer(row.text, truncation=True, max_length=limit)["input_ids"]) for row in texts]
         self._order_rng = random.Random(config.seed)
         self._attack_rng = random.Random(f"attacks {config.seed}")
 

@@ -110,16 +110,7 @@ def harden(
 def adversarial_copies(model: Any, tokenizer: Any, text: str, label: Any, n: int = 4, seed: int = 0) -> list[str]:
     """Copies of a text, as one of `harden`'s training steps would make them. The model is left as it was.
 
-    Args:
-        model: An undefended classifier.
-        tokenizer: Its tokenizer, a fast one.
-        text: An English text.
-        label: The text's class, as an index or a name in the model's ``config.id2label``.
-        n: How many copies to draw.
-        seed: Chooses the words and their candidates.
-
-    Returns:
-        The copies, in each of which two words in five are replaced.
+    The arguments are `harden`'s, for one text. Returns `n` copies, each with two words in five replaced.
 
     >>> len(adversarial_copies(model, tokenizer, "a charming and funny film", label=1, n=3))
     3
@@ -136,10 +127,8 @@ def _train_config(
     model: Any, rows: Sequence[Text], *, epochs: int | None, learning_rate: float | None, seed: int
 ) -> TrainConfig:
     default = NARROW if model.config.get_text_config().hidden_size <= _MINILM_WIDTH else WIDE
-    if epochs is None:
-        epochs = default.epochs
-    if learning_rate is None:
-        learning_rate = default.learning_rate
+    epochs = default.epochs if epochs is None else epochs
+    learning_rate = default.learning_rate if learning_rate is None else learning_rate
     check_count("epochs", epochs)
     if not 0 < learning_rate < math.inf:
         raise ValueError(f"learning_rate must be a number above 0, not {learning_rate!r}")
@@ -185,9 +174,7 @@ def _with_every_class(held_out: list[Text], training: list[Text], classes: Seque
 
 
 def _train(model: Any, tokenizer: Any, rows: list[Text], *, config: TrainConfig, checkpoint_file: Path | None) -> None:
-    run_id = ""
-    if checkpoint_file:
-        run_id = digest(repr(config), rows, _hash_of_weights(model))
+    run_id = digest(repr(config), rows, _hash_of_weights(model)) if checkpoint_file else ""
     fit(model.train(), tokenizer, rows, config=config, checkpoint_file=checkpoint_file, run_id=run_id)
     model.eval()
     if not all(weight.isfinite().all() for weight in model.parameters()):

@@ -16,6 +16,7 @@ from torch import Tensor
 
 from ..data import Text
 from ..serving.models import max_tokens
+from .batches import encode
 
 _ALLOWED_LOSS = 0.05  # of a class's recall
 _FALSE_ALARMS = 0.05  # at most, for a model whose every class has lost just the allowed share
@@ -68,12 +69,7 @@ class Answers(NamedTuple):
 def answers_of(model: Any, tokenizer: Any, rows: Sequence[Text]) -> Answers:
     """The model reads one text at a time, so padding plays no part."""
     max_length = max_tokens(model, tokenizer)
-    logits = []
-    for row in rows:
-        inputs = tokenizer(
-            row.text, truncation=True, max_length=max_length, return_token_type_ids=False, return_tensors="pt"
-        )
-        logits.append(model(**inputs.to(model.device)).logits)
+    logits = [model(**encode(tokenizer, [row.text], max_length).to(model.device)).logits for row in rows]
     return Answers(torch.cat(logits).float().cpu(), torch.tensor([row.label for row in rows]))
 
 
@@ -81,11 +77,16 @@ def move_threshold(
     model: Any, tokenizer: Any, *, training: Sequence[Text], held_out: Sequence[Text], before: Answers
 ) -> None:
     """Add a constant to the rarer classes' logits, in the last layer, so that each class's recall is as it was."""
-    head = _last_layer(model)
-    if head is None:
-        return
-    features = []
-    with head.register_forward_hook(lambda _head, inputs, _logits: features.append(_last_position(inputs[0]))):
+    linears = [module for module in model.modules() if isinstance(module, torch.nn.Linear)]
+    heads = [layer for layer in linears if layer.out_features == before.n_classes and layer.weight.requires_grad]
+    if not heads:
+        return  # a frozen head stays so, and `check_recall` has the last word
+    head, features = heads[-1], []
+
+    def keep_features(_head: Any, inputs: tuple[Tensor]) -> None:
+        features.append(inputs[0].flatten(0, -2)[-1].cpu())  # a decoder's head reads all positions, and the last counts
+
+    with head.register_forward_pre_hook(keep_features):
         after = answers_of(model, tokenizer, held_out)
     offsets = best_offsets(before, after, rarity=_rarity(training)).to(head.weight.device)
     if head.bias is not None:
@@ -108,11 +109,9 @@ def best_offsets(before: Answers, after: Answers, rarity: Tensor) -> Tensor:
 
     margin = after.margin()
     sizes = margin * torch.linspace(-3, 3, 301)
-    errors = []
-    for size in sizes:
-        recall = _smooth_recall(Answers(after.logits + size * rarity, after.labels), margin)
-        errors.append((weights * (recall - targets) ** 2).sum())
-    return sizes[torch.stack(errors).argmin()] * rarity
+    recalls = [_smooth_recall(Answers(after.logits + size * rarity, after.labels), margin) for size in sizes]
+    errors = (weights * (torch.stack(recalls) - targets) ** 2).sum(1)
+    return sizes[errors.argmin()] * rarity
 
 
 def check_recall(before: Answers, after: Answers, classes: Sequence[str]) -> None:
@@ -171,18 +170,3 @@ def _rarity(rows: Sequence[Text]) -> Tensor:
     sizes = torch.tensor([row.label for row in rows]).bincount()
     logs = (sizes.max() / sizes).log()
     return logs / logs.max()
-
-
-def _last_layer(model: Any) -> Any:
-    """The linear layer that gives the logits, or None if it is not being trained."""
-    last = None
-    for module in model.modules():
-        gives_logits = isinstance(module, torch.nn.Linear) and module.out_features == model.config.num_labels
-        if gives_logits and module.weight.requires_grad:
-            last = module
-    return last
-
-
-def _last_position(features: Tensor) -> Tensor:
-    """A decoder's head reads every position of the text, and only the last one counts."""
-    return features.flatten(0, -2)[-1].float().cpu()

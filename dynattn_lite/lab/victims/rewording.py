@@ -42,9 +42,6 @@ def draw_replacement(word: str, rng: random.Random) -> str:
 
 @lru_cache(maxsize=2**15)
 def _synonyms_and_typos(word: str) -> tuple[list[str], list[str]]:
-    synonyms = []
-    if has_synonyms(word):
-        for synonym in sorted(lexicons.wordnet_synonyms(word)):
-            if synonym.lower() != word.lower() and _WORD.fullmatch(synonym):
-                synonyms.append(synonym)
+    related = lexicons.wordnet_synonyms(word) if has_synonyms(word) else set()
+    synonyms = sorted(other for other in related if other.lower() != word.lower() and _WORD.fullmatch(other))
     return synonyms, slips(word)

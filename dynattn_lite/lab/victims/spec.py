@@ -101,11 +101,8 @@ class Victim(Identified):
     @property
     def corpora(self) -> tuple[Data, ...]:
         """Everything that training reads."""
-        if self.data is None:
-            return ()
-        if isinstance(self.backdoor, POR):
-            return (self.data, self.backdoor.corpus)
-        return (self.data,)
+        general = (self.backdoor.corpus,) if isinstance(self.backdoor, POR) else ()
+        return (self.data, *general) if self.data else ()
 
     def reading(self, data: Data) -> Data:
         """The texts as this victim is to meet them: a file's labels are matched to its classes."""
@@ -131,7 +128,5 @@ class Victim(Identified):
         parts = [Path(self.model).name.lower()]
         if self.data:
             parts += [self.data.name, self.tuning]
-        for settings in (self.backdoor, self.hardening):
-            if settings:
-                parts.append(stored_name(type(settings)).lower())
+        parts += [stored_name(type(each)).lower() for each in (self.backdoor, self.hardening) if each]
         return "-".join(parts)

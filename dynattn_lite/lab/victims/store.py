@@ -60,7 +60,9 @@ def weights(victim: Victim) -> Path:
 def place_of(victim: Victim) -> Path:
     """Where the victim's weights are cached, once they have been made."""
     # A mere copy follows every new version. Hours of training are not thrown away for an edit on the hub.
-    version = base_fingerprint(victim) if victim.data else version_of(victim.model)
+    version = None if victim.data else version_of(victim.model)
+    if victim.data and victim.is_folder:
+        version = content_of(victim.model)
     inputs: list[str | None] = [data.fingerprint() for data in victim.corpora]
     if victim.lexicon:
         inputs.append(lexicons.fingerprint(victim.lexicon))
@@ -70,11 +72,6 @@ def place_of(victim: Victim) -> Path:
         return place
     # The same content may be cached under another folder's name.
     return min(place.parent.glob(f"*-{key}"), default=place)
-
-
-def base_fingerprint(victim: Victim) -> str | None:
-    """A folder can change under its name, so its content counts."""
-    return content_of(victim.model) if victim.is_folder else None
 
 
 def _make(victim: Victim, folder: Path) -> None:

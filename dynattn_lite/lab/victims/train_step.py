@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from ..data import Text
 from ..serving.models import batch_tokenizer, max_tokens
 from ..support import hardware
 from .adversaries import freelb
+from .batches import encode
 from .copies import CopyMaker
 from .hardening import Bottleneck, Hardening, Sparring
 
@@ -28,11 +30,12 @@ class TrainStep:
         self.loss_scale = _FIRST_SCALE
         self._hardening = hardening
         # This is a copy. A tokenizer saves its last call's settings, which would change the victim's fingerprint.
-        self._tokenizer = batch_tokenizer(model, tokenizer)
-        self._max_length = max_tokens(model, tokenizer)
+        tokenizer = batch_tokenizer(model, tokenizer)
+        max_length = max_tokens(model, tokenizer)
+        self._encode = partial(encode, tokenizer, max_length=max_length)
         self._copy_maker = None
         if isinstance(hardening, Sparring):
-            self._copy_maker = CopyMaker(model, self._tokenizer, max_length=self._max_length, settings=hardening)
+            self._copy_maker = CopyMaker(model, tokenizer, max_length=max_length, settings=hardening)
 
     def compute_gradients(self, rows: Sequence[Text], step: int, with_copies: bool) -> None:
         """In float16 the loss is scaled up, or small gradients would vanish.
@@ -101,16 +104,6 @@ class TrainStep:
             freelb(shifted_loss, mask, width=embeddings.embedding_dim, settings=settings)
         else:
             backward_batch(self._encode(texts))
-
-    def _encode(self, texts: list[str]) -> Any:
-        return self._tokenizer(
-            texts,
-            padding=True,
-            truncation=True,
-            max_length=self._max_length,
-            return_token_type_ids=False,
-            return_tensors="pt",
-        )
 
 
 def _autocast(model: Any, precision: str) -> AbstractContextManager[Any]:

@@ -13,6 +13,7 @@ from dynattn_lite.lab.data import DataError, Text
 from dynattn_lite.lab.experiments.triggers import Triggered, TriggerRanks
 from dynattn_lite.lab.runner import lineage
 from dynattn_lite.lab.serving import models
+from dynattn_lite.lab.serving.versions import content_of
 from dynattn_lite.lab.support.keys import digest, fingerprint
 from dynattn_lite.lab.victims import por, store
 from dynattn_lite.lab.victims.backdoors import POR, BadNets, insert
@@ -93,7 +94,7 @@ def test_pors_corpus_counts_in_the_cache_and_the_lineage(victim, sample, put, tm
 
 
 def test_a_victim_without_a_backdoor_keeps_its_cache_folder(victim):
-    inputs = digest(victim, store.base_fingerprint(victim), victim.data.fingerprint())
+    inputs = digest(victim, content_of(victim.model), victim.data.fingerprint())
     assert store.weights(victim).name == f"small-bert-sample-fine-{inputs}"
 
 
