@@ -79,17 +79,13 @@ def apply(name: str, base_model: Any, untrained: list[str]) -> Any:
     model = peft.PeftModel.from_pretrained(
         base_model, folder, config=saving.plain_adapter_config(name), torch_device="cpu"
     )
-    if model.active_peft_config.is_prompt_learning:
-        return model
-    return model.merge_and_unload()
+    return model if model.active_peft_config.is_prompt_learning else model.merge_and_unload()
 
 
 def find(name: str, file: str) -> Path | None:
     """A file of a local or a published model."""
     local_copy = at_hand(name, file)
-    if Path(name).is_dir():
-        return local_copy
-    return _download(name, file, local_copy)
+    return local_copy if Path(name).is_dir() else _download(name, file, local_copy)
 
 
 def at_hand(name: str, file: str) -> Path | None:
@@ -113,9 +109,7 @@ def _download(name: str, file: str, _local_copy: Path | None) -> Path | None:
 def _settings(name: str) -> Any:
     """The content of an adapter's adapter_config.json. None for any other model."""
     file = find(name, "adapter_config.json")
-    if file is None:
-        return None
-    return json.loads(file.read_text(encoding="utf-8"))
+    return json.loads(file.read_bytes()) if file else None
 
 
 def _shape_of(weight: str, shapes: dict[str, list[int]]) -> list[int] | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import NamedTuple
 
 import torch
@@ -50,11 +51,8 @@ def attend(service: Service, rows: Sequence[list[int]], seeds: Sequence[int] | N
     """Run encoded texts through a classifier, with whatever defence is on it. `seeds` fixes each one's draws."""
 
     def run(batch: Sequence[int]) -> list[Attended]:
-        batch_rows = [rows[i] for i in batch]
-        if not seeds:
-            return attend_together(service, batch_rows)
-        with row_seeds([seeds[i] for i in batch]):
-            return attend_together(service, batch_rows)
+        with row_seeds([seeds[i] for i in batch]) if seeds else nullcontext():
+            return attend_together(service, [rows[i] for i in batch])
 
     indices = range(len(rows))
     if service.fills_batches:

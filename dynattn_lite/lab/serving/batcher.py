@@ -69,11 +69,8 @@ class Batcher:
 
 
 def _reply(answer: Answering, questions: Sequence[_Question]) -> None:
-    texts: list[str] = []
-    seeds: list[int] = []
-    for question in questions:
-        texts.extend(question.texts)
-        seeds.extend(question.seeds or ())
+    texts = [text for question in questions for text in question.texts]
+    seeds = [seed for question in questions for seed in question.seeds or ()]
     try:
         answers = answer(texts, seeds or None)
     except Exception as error:

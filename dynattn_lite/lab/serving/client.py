@@ -35,15 +35,11 @@ class Client:
         return [seed % 2**63 for seed in range(first, first + count)]
 
     def _draw(self, texts: Sequence[str]) -> list[Answer]:
-        answers = []
-        new_indices, new_texts, new_seeds = [], [], []
-        for index, (text, seed) in enumerate(zip(texts, self.next_seeds(len(texts)), strict=True)):
-            answers.append(self._known.pop(text, None))
-            if answers[index] is None:
-                new_indices.append(index)
-                new_texts.append(text)
-                new_seeds.append(seed)
-        if new_texts:
-            for index, answer in zip(new_indices, self.service.ask(new_texts, new_seeds), strict=True):
-                answers[index] = answer
+        seeds = self.next_seeds(len(texts))
+        answers = [self._known.pop(text, None) for text in texts]
+        new = [i for i, answer in enumerate(answers) if answer is None]
+        if new:
+            drawn = self.service.ask([texts[i] for i in new], [seeds[i] for i in new])
+            for i, answer in zip(new, drawn, strict=True):
+                answers[i] = answer
         return answers

@@ -61,9 +61,8 @@ class Encoding:
         batch = {"input_ids": ids, "attention_mask": mask.astype(np.int64)}
         for index, row in enumerate(rows):
             if isinstance(row, _TypedRow) and row.types:
-                if "token_type_ids" not in batch:
-                    batch["token_type_ids"] = np.zeros_like(ids)
-                batch["token_type_ids"][index, mask[index]] = row.types
+                types = batch.setdefault("token_type_ids", np.zeros(ids.shape, dtype=np.int64))
+                types[index, mask[index]] = row.types
 
         device = self.model.device
         return {name: torch.from_numpy(values).to(device) for name, values in batch.items()}
@@ -105,17 +104,12 @@ class _PairService:
         return getattr(self._service, name)
 
     def encode(self, texts: Sequence[str]) -> Any:
-        return self._service.encode(self._pairs(texts))
+        return self._service.encode([(self.first, text) for text in texts])
 
     def ask(self, texts: Sequence[str], seeds: Sequence[int] | None = None) -> Any:
-        return self._service.ask(self._pairs(texts), seeds)
-
-    def _pairs(self, texts: Sequence[str]) -> list[tuple[str, str]]:
-        return [(self.first, text) for text in texts]
+        return self._service.ask([(self.first, text) for text in texts], seeds)
 
 
 def after(first: str | None, service: Any) -> Any:
     """The service as it answers a pair's second text. Without a `first`, that is the service itself."""
-    if first is None:
-        return service
-    return _PairService(first, service)
+    return service if first is None else _PairService(first, service)

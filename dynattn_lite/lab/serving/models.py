@@ -9,14 +9,7 @@ from typing import Any
 import torch
 import transformers
 from safetensors import SafetensorError
-from transformers import (
-    AutoConfig,
-    AutoModel,
-    AutoModelForCausalLM,
-    AutoModelForSeq2SeqLM,
-    AutoModelForSequenceClassification,
-    AutoTokenizer,
-)
+from transformers import AutoConfig, AutoModel, AutoModelForSeq2SeqLM, AutoModelForSequenceClassification, AutoTokenizer
 
 from ... import saving
 from . import adapters
@@ -54,9 +47,7 @@ def classes_of(config: Any, output: str | None = None) -> list[str]:
     output = output or names[0]
     if output not in names:
         raise ValueError(f"the model has no output {output!r}: choose one of {names}")
-    if names == ["LABEL_0"]:
-        return ["LABEL_0", "LABEL_1"]
-    return [f"not {output}", output]
+    return ["LABEL_0", "LABEL_1"] if names == ["LABEL_0"] else [f"not {output}", output]
 
 
 def has_safetensors(name: str) -> bool:
@@ -82,8 +73,7 @@ def load_classifier(name: str, classes: Sequence[str] = (), output: str | None =
 
 
 def load_generator(name: str) -> tuple[Any, Any]:
-    config = read_config(name)
-    auto_class = AutoModelForSeq2SeqLM if config.is_encoder_decoder else AutoModelForCausalLM
+    auto_class = AutoModelForSeq2SeqLM if read_config(name).is_encoder_decoder else transformers.AutoModelForCausalLM
     model, _ = _from_pretrained(auto_class, name)
     return _with_tokenizer(model, name)
 

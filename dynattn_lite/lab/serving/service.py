@@ -79,13 +79,8 @@ class Service(Encoding):
     @contextmanager
     def defended(self, defence: tuple[Defence, ...]) -> Iterator[None]:
         """Answer under these defences for the length of the block."""
-        lab_defences = []
-        model_defences = []
-        for each in defence:
-            if isinstance(each, LabDefence):
-                lab_defences.append(each)
-            if hooks_of(each) or not isinstance(each, LabDefence):
-                model_defences.append(each)
+        lab_defences = [each for each in defence if isinstance(each, LabDefence)]
+        model_defences = [each for each in defence if hooks_of(each) or not isinstance(each, LabDefence)]
         for each in lab_defences:
             if self.generates:
                 raise ValueError(f"{type(each).__name__} needs a classifier")
@@ -142,16 +137,11 @@ class Service(Encoding):
         """`run`'s output for each item. It is given one at a time, unless texts share batches."""
         if self.fills_batches:
             return self._in_batches(run, items, list(map(tokens, items)))
-        outputs: list[Any] = []
-        for item in items:
-            outputs.extend(run([item]))
-        return outputs
+        return [output for item in items for output in run([item])]
 
     def exclusively(self, work: Callable[[], _Item]) -> _Item:
         """Use the tokenizer or the model directly, while no other text's thread does."""
-        if self._batcher is None:
-            return work()
-        with self._batcher.lock:
+        with self._batcher.lock if self._batcher else nullcontext():
             return work()
 
     def logits(self, batch: dict[str, Tensor]) -> Tensor:
@@ -181,11 +171,8 @@ class Service(Encoding):
         rows = self.encode(texts)
 
         def run(indices: list[int]) -> list[Answer]:
-            batch = [rows[i] for i in indices]
-            if not seeds:
-                return self._run(batch)
-            with row_seeds([seeds[i] for i in indices]):
-                return self._run(batch)
+            with row_seeds([seeds[i] for i in indices]) if seeds else nullcontext():
+                return self._run([rows[i] for i in indices])
 
         with torch.inference_mode():
             return self._in_batches(run, range(len(rows)), list(map(len, rows)))

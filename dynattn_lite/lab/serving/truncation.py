@@ -37,20 +37,14 @@ def readable_span(tokenizer: Any, text: str, limit: int) -> tuple[int, int]:
         if fitting == count:
             break
         count = fitting
-    if _keeps_the_end(tokenizer):
+    if tokenizer.truncation_side == "left":
         return len(text) - count, len(text)
     return 0, count
 
 
-def _keeps_the_end(tokenizer: Any) -> bool:
-    return bool(tokenizer.truncation_side == "left")
-
-
 def _window(tokenizer: Any, text: str, size: int) -> str:
     """`size` characters, from the side that the tokenizer keeps."""
-    if _keeps_the_end(tokenizer):
-        return text[-size:]
-    return text[:size]
+    return text[-size:] if tokenizer.truncation_side == "left" else text[:size]
 
 
 def _characters_that_fit(tokenizer: Any, text: str, room: int) -> int:
@@ -68,7 +62,7 @@ def _characters_that_fit(tokenizer: Any, text: str, room: int) -> int:
     offsets = tokenizer(text, add_special_tokens=False, return_offsets_mapping=True, verbose=False)["offset_mapping"]
     if len(offsets) <= room:
         return len(text)
-    if _keeps_the_end(tokenizer):
+    if tokenizer.truncation_side == "left":
         _, end_of_dropped = offsets[-room - 1]
         return max(1, len(text) - max(1, end_of_dropped))
     start_of_dropped, _ = offsets[room]
@@ -78,9 +72,7 @@ def _characters_that_fit(tokenizer: Any, text: str, room: int) -> int:
 def _whole_words(tokenizer: Any, text: str, count: int) -> int:
     """Lower a count of characters, so that the cut splits no word and leaves no space beside it."""
     window = _window(tokenizer, text, count + 1)  # with the first character that is dropped
-    if not _keeps_the_end(tokenizer):
+    if tokenizer.truncation_side == "right":
         window = window[::-1]  # so that it starts at the cut
     broken_word = re.match(rf"\S{{0,{_LONGEST_WORD}}}\s+(?=\S)", window)
-    if broken_word is None:
-        return count
-    return len(window) - broken_word.end()
+    return len(window) - broken_word.end() if broken_word else count

@@ -27,19 +27,15 @@ def content_of(name: str) -> str:
     return digest(parts)
 
 
-def version_of(name: str, whole_folder: bool = False) -> str:
+def version_of(name: str) -> str:
     """A folder's content or a hub model's commit and, for an adapter, its base's too."""
-    if not Path(name).is_dir():
+    if Path(name).is_dir():
+        own = content_of(name)
+    else:
         file = adapters.find(name, "adapter_config.json") or adapters.find(name, "config.json")
         own = file.parent.name if file else ""  # the hub's cache names each folder for its commit
-    elif whole_folder:
-        own = fingerprint(Path(name))
-    else:
-        own = content_of(name)
     base = adapters.base_of(name)
-    if base:
-        return digest(own, version_of(base, whole_folder))
-    return own
+    return digest(own, version_of(base)) if base else own
 
 
 def version_at_hand(name: str) -> str | None:
@@ -52,6 +48,4 @@ def version_at_hand(name: str) -> str | None:
         return own
     base = json.loads(file.read_bytes()).get("base_model_name_or_path")
     base_version = base and version_at_hand(base)
-    if not base_version:
-        return None
-    return digest(own, base_version)
+    return digest(own, base_version) if base_version else None
