@@ -19,7 +19,7 @@ def run(n: int, seed: int) -> tuple[float, float, float]:
     victim, data = smoke.victim("amazon"), smoke.data("amazon", "train")
     with TemporaryDirectory() as out:
         lab = Lab(out)
-        lab.run(Attack(victim, data, "pwws", n=2))  # loads the model and TextAttack
+        lab.run(Attack(victim, data, smoke.recipe("pwws"), n=2))  # loads the model and TextAttack
         attack = Attack(victim, data, smoke.recipe("pwws"), (DynamicAttention(),), n=n, seed=seed)
         time = seconds(lambda: lab.run(attack))
         return time, lab.run(attack)["queries"].sum(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

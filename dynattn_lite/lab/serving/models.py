@@ -60,7 +60,7 @@ def load_classifier(name: str, classes: Sequence[str] = (), output: str | None =
     if classes:
         model = _with_new_head(name, classes)
     else:
-        model = _with_trained_head(name)
+        model = load_with_trained_head(name)
         if classes_of(model.config, output) != outputs_of(model.config):
             _keep_one_output(model, output)
 
@@ -163,7 +163,8 @@ def _with_new_head(name: str, classes: Sequence[str]) -> Any:
     return model
 
 
-def _with_trained_head(name: str) -> Any:
+def load_with_trained_head(name: str) -> Any:
+    """A classifier or an adapter with the outputs that it was saved with, and without its tokenizer."""
     base = adapters.base_of(name)
     if base:
         model, untrained = _from_pretrained(
