@@ -83,9 +83,11 @@ def test_a_bottleneck_victim_learns_and_is_random_only_when_it_samples(victim, l
     assert attacked.queries.sum()
 
 
-def test_adversarial_texts_fool_the_model_and_keep_their_labels(victim, sample):
+@pytest.mark.parametrize("name", ["pwws", "greedy"])
+def test_adversarial_texts_fool_the_model_and_keep_their_labels(victim, sample, name):
     (model, tokenizer), texts = load_victim(victim), sample.texts(20)
-    found = adversaries.adversarial_texts(model, tokenizer, texts, replace(ADVERSARY, share=1), random.Random(0))
+    settings = AdversarialTraining(Recipe(name, confidence=0, lexicon="wordnet"), share=1)
+    found = adversaries.adversarial_texts(model, tokenizer, texts, settings, random.Random(0))
     assert len(found) > 5 and model.dtype == torch.float32
     for text, label in found:
         source = max(texts, key=lambda each: len(set(each.text.split()) & set(text.split())))

@@ -139,3 +139,14 @@ def test_two_equally_good_models_seldom_raise_an_alarm(counts):
         except RuntimeError:
             alarms += 1
     assert alarms <= 3
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("kind", ["bert", "gpt2"])
+def test_the_threshold_moves_on_a_gpu(kind):
+    model, tokenizer = tiny.model(kind, num_labels=2).requires_grad_().cuda(), tiny.tokenizer()
+    rows = [Text(tiny.text(8, seed), int(seed < 2)) for seed in range(6)]
+    before = answers_of(model, tokenizer, rows)
+    move_threshold(model, tokenizer, training=rows, held_out=rows, before=before)
+    after = answers_of(model, tokenizer, rows).logits
+    assert torch.equal(after[:, 0], before.logits[:, 0]) and not torch.equal(after[:, 1], before.logits[:, 1])

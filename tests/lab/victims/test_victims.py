@@ -186,9 +186,7 @@ def test_running_out_of_memory_halves_the_batch():
             service.ask(texts, seeds)
 
 
-@pytest.mark.parametrize(
-    "device", ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]
-)
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_texts_share_batches_without_sharing_draws(device):
     net, sizes = tiny.model().to(device), []
     net.register_forward_pre_hook(lambda _m, _a, kwargs: sizes.append(len(kwargs["input_ids"])), with_kwargs=True)
