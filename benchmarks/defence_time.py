@@ -16,10 +16,10 @@ from transformers import AutoModel, AutoTokenizer
 from dynattn_lite import DefensiveDropout, DynamicAttention, KnownWords, ProTransformer, defend
 from dynattn_lite.defences import Defence
 from dynattn_lite.lab import Data
-from dynattn_lite.lab.studies.profiles import BERT_BASE, MINILM
+from dynattn_lite.lab.studies.profiles import MINILM
 
 WARM_UP = 5
-MODELS = {"MiniLM": MINILM, "BERT-base": BERT_BASE}
+MODELS = {"MiniLM": MINILM, "BERT-base": "google-bert/bert-base-uncased"}
 
 
 @torch.inference_mode()

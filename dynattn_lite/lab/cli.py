@@ -83,7 +83,7 @@ def _export(options: argparse.Namespace) -> None:
         model, _ = load(name)
         inside = f"The defence inside the graph is {' with '.join(map(repr, defences))}."
     else:
-        model = models.load_with_trained_head(name)  # load_classifier would change the outputs of a model with one logit
+        model = models.load_with_trained_head(name)  # load_classifier would give a model with one logit two
         inside = "The graph holds no defence, because the model was saved without one."
     graph = export(model, models.load_tokenizer(name), options.out, int8=options.int8)
     tell(f"The graph is {graph}\n{inside}", sys.stdout)
