@@ -48,8 +48,13 @@ def first_of_each_class(texts: Iterable[Text]) -> tuple[Text, ...]:
     return tuple(chosen)
 
 
-def choose_sentence(recipe: Recipe, service: Service, text: Text, *, examples: Iterable[Text], seed: int) -> str:
-    """The sentence that fools the model on the most examples of the text's class. The text itself has no say."""
+def choose_sentence(
+    recipe: Recipe, service: Service, text: Text, *, examples: Iterable[Text], seed: int, key: str
+) -> str:
+    """The sentence that fools the model on the most examples of the text's class. The text itself has no say.
+
+    Calls with the same `key`, which names the experiment, share their trials.
+    """
     same_class = tuple(example for example in examples if example.label == text.label)
     is_other = [example.id != text.id for example in same_class]
     if not any(is_other):
@@ -59,10 +64,9 @@ def choose_sentence(recipe: Recipe, service: Service, text: Text, *, examples: I
         )
 
     trials = _trials.setdefault(service, {})
-    key = seed, same_class
-    if key not in trials:
-        trials[key] = _margins(recipe, service, same_class, seed)
-    margins = trials[key][is_other]
+    if (key, same_class) not in trials:
+        trials[key, same_class] = _margins(recipe, service, examples=same_class, seed=seed)
+    margins = trials[key, same_class][is_other]
 
     # Of two sentences that fool the model equally often, the one with the lower mean margin wins.
     ranking = zip((margins >= 0).sum(0), margins.mean(0), SENTENCES, strict=True)
@@ -82,7 +86,7 @@ def preamble_attack(scorer: Scorer, text: str, sentence: str) -> dict[str, Any]:
     }
 
 
-def _margins(recipe: Recipe, service: Service, examples: Iterable[Text], seed: int) -> np.ndarray:
+def _margins(recipe: Recipe, service: Service, *, examples: Iterable[Text], seed: int) -> np.ndarray:
     """The true label's margin, with a row for each example and a column for each sentence."""
     rows = []
     for example in examples:

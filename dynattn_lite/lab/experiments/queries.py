@@ -15,7 +15,7 @@ from ..data import Data, Text, lexicons
 from ..serving import Client, Service
 from ..serving.encoding import after
 from ..support.bleu import bleu
-from ..support.keys import seed_from
+from ..support.keys import digest, seed_from
 from ..support.validation import check_count
 from ..victims import Victim
 from .base import Case, Experiment, Record, truths_of
@@ -130,7 +130,9 @@ class Attack(Experiment):
         if self._is_wrong_anyway(client.service, text, label):
             return _skipped()
         seed = self.seed_for(Text(""), "choosing")  # one stream for all texts
-        sentence = preamble.choose_sentence(self.recipe, service, text, examples=self._examples, seed=seed)
+        sentence = preamble.choose_sentence(
+            self.recipe, service, text, examples=self._examples, seed=seed, key=digest(self)
+        )
         return preamble.preamble_attack(Scorer(self.recipe, client, label), text.text, sentence)
 
     def _is_wrong_anyway(self, service: Service, text: Text, label: int) -> bool:

@@ -2,6 +2,7 @@
 
 import random
 from dataclasses import replace
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -194,10 +195,10 @@ class Swayed:
 
 def test_the_attacked_text_has_no_say_in_its_sentence():
     texts = [Text("number 3", 1), Text("number 7", 1)]
-    chosen = [preamble.choose_sentence(Recipe("preamble"), Swayed(), text, examples=texts, seed=0) for text in texts]
-    assert chosen == [preamble.SENTENCES[7], preamble.SENTENCES[3]]
+    choose = partial(preamble.choose_sentence, Recipe("preamble"), Swayed(), seed=0, key="")
+    assert [choose(text, examples=texts) for text in texts] == [preamble.SENTENCES[7], preamble.SENTENCES[3]]
     with pytest.raises(ValueError, match="class 1 has none"):
-        preamble.choose_sentence(Recipe("preamble"), Swayed(), texts[0], examples=texts[:1], seed=0)
+        choose(texts[0], examples=texts[:1])
 
 
 @pytest.mark.parametrize(
