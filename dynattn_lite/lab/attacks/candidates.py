@@ -20,27 +20,31 @@ OBSCENITIES = frozenset(Path(__file__).with_name("obscenities.txt").read_text().
 
 
 def candidates(word: str, neighbours: Mapping[str, Sequence[str]], rng: random.Random) -> list[str]:
-    """Typos and synonyms of a word, in random order. `neighbours` holds synonyms to add to WordNet's."""
+    """Typos and synonyms of a word. `neighbours` holds synonyms to add to WordNet's.
+
+    A typo comes first, because it best shows whether the word matters. The others follow in random order.
+    """
     if len(word) > LONGEST_WORD or any(map(str.isdigit, word)):
         return []
 
     found = []
+    if len(word) >= SHORTEST_MISSPELT:
+        for _ in range(TYPOS_PER_WORD):
+            found.append(typo(word, rng))
     lower = word.lower()
     if lower not in lexicons.stopwords():  # WordNet reads "it" as information technology
         synonyms = _wordnet_synonyms(lower)
         chosen = rng.sample(synonyms, min(SYNONYMS_PER_WORD, len(synonyms)))
         for synonym in (*neighbours.get(lower, ()), *chosen):
             found.append(_in_case_of(word, synonym))
-    if len(word) >= SHORTEST_MISSPELT:
-        for _ in range(TYPOS_PER_WORD):
-            found.append(typo(word, rng))
 
     allowed = []
     for candidate in dict.fromkeys(found):
         if candidate.lower() != lower and candidate.lower() not in OBSCENITIES:
             allowed.append(candidate)
-    rng.shuffle(allowed)
-    return allowed
+    others = allowed[1:]
+    rng.shuffle(others)
+    return allowed[:1] + others
 
 
 def typo(word: str, rng: random.Random) -> str:

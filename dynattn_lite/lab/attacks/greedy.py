@@ -22,7 +22,7 @@ from .scoring import Score, Scorer
 
 SWAPS_PER_STEP = 48  # after a first step that has tried them all
 RANKING_SHARE = 0.25  # of a tight budget, to find the words that matter
-STOP_WORD_WEIGHT = 0.25  # a stop word seldom explains the harm of deleting it with its neighbours
+STOP_WORD_WEIGHT = 0.02  # a stop word seldom explains the harm of deleting it with its neighbours
 UNREAD_CHARACTERS = 10_000  # sent beyond the part that the model reads, since a swap can move the cut
 
 Swap = tuple[int, str]  # a word's place among the pieces of a text, and what replaces it
@@ -136,8 +136,9 @@ def _estimate_harm(scorer: Scorer, attempt: Attempt, options: dict[int, list[str
             if len(run) > 1 and attempt.pieces[place].lower() in lexicons.stopwords():
                 importance *= STOP_WORD_WEIGHT
             # Each further candidate for a word promises less, so that other words get their turn.
+            # In a long run it promises far less, because the harm probably comes from another word.
             for rank, word in enumerate(options[place], start=1):
-                harm[place, word] = importance / rank
+                harm[place, word] = importance * rank ** -len(run)
     return harm
 
 
