@@ -58,6 +58,12 @@ def test_a_pairs_tokens_and_gradient(bert, pair):
     np.testing.assert_allclose(found["gradient"], gradient[0], atol=1e-6)
 
 
+def test_a_gradient_reaches_each_token_of_a_model_with_several_views_of_its_embeddings():
+    model = tiny.model("bart", transformers.AutoModelForSequenceClassification)
+    gradient = TextAttackWrapper(model, tiny.tokenizer()).get_grad(tiny.text(6))["gradient"]
+    assert gradient.shape == (8, 32) and gradient.any(1).all()
+
+
 def test_a_stock_recipe_attacks_a_pair(bert, monkeypatch):
     monkeypatch.setitem(vars(nltk.corpus), "stopwords", SimpleNamespace(words=lambda _: ["the", "is"]))
     model, tokenizer = bert

@@ -67,17 +67,12 @@ class TextAttackWrapper(ModelWrapper):
 
     def get_grad(self, text_input: Input) -> dict[str, Any]:
         """The loss's gradient at each token's embedding, for the label that the model predicts."""
-        ids, gradient = self.gradient(text_input, lambda logits: cross_entropy(logits, logits.argmax(-1)))
-        return {"ids": ids, "gradient": gradient.cpu().numpy()}
-
-    def gradient(self, text: Input, of: Callable[[Tensor], Tensor]) -> tuple[Tensor, Tensor]:
-        """A text's ids, and the gradient at each token's embedding of a function of its logits."""
         if self._service.generates:
             raise ValueError("attacks that follow gradients, such as A2T, need a classifier")
         with with_gradients():
-            return self._service.exclusively(lambda: self._gradient(text, of))
+            return self._service.exclusively(lambda: self._gradient(text_input))
 
-    def _gradient(self, text: Input, of: Callable[[Tensor], Tensor]) -> tuple[Tensor, Tensor]:
+    def _gradient(self, text: Input) -> dict[str, Any]:
         batch = self._service.pad(self._service.encode(_checked([text])))
         table, seen = self.model.get_input_embeddings().weight, list[Tensor]()
 
@@ -94,8 +89,10 @@ class TextAttackWrapper(ModelWrapper):
             for module in self.model.modules():  # BART has several views of one table
                 if isinstance(module, torch.nn.Embedding) and module.weight is table:
                     hooks.enter_context(module.register_forward_hook(watch))
-            (gradient,) = torch.autograd.grad(of(self.model(**batch).logits.float()), seen)
-        return batch["input_ids"], gradient.flatten(0, -2).float()
+            logits = self.model(**batch).logits.float()
+            (gradient,) = torch.autograd.grad(cross_entropy(logits, logits.argmax(-1)), seen)
+        self._service.check_finite(gradient)
+        return {"ids": batch["input_ids"], "gradient": gradient.flatten(0, -2).float().cpu().numpy()}
 
     def _tokenize(self, inputs: Sequence[Input]) -> list[list[str]]:
         rows = self._service.exclusively(lambda: self._service.encode(_checked(inputs)))
