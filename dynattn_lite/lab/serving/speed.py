@@ -102,6 +102,8 @@ def emulate_products(model: Any) -> None:
     half = model.dtype
     for module in model.modules():
         if isinstance(module, torch.nn.Linear) and not model.config.is_encoder_decoder:  # T5 reads weights' dtypes
+            # The layer gets a weight of its own, because a language model's head shares it with the embeddings.
+            module.weight = torch.nn.Parameter(module.weight.float(), module.weight.requires_grad)
             module.float()
             module.register_forward_pre_hook(lambda _module, inputs: (inputs[0].float(),))
             module.register_forward_hook(lambda _module, _inputs, output: output.to(half))

@@ -9,7 +9,7 @@ import torch
 import transformers
 
 from dynattn_lite import defend
-from dynattn_lite.lab.serving import models, serve
+from dynattn_lite.lab.serving import models, serve, speed
 
 TEXTS = [tiny.text(words, seed=words) for words in (9, 7, 12, 8)]
 
@@ -119,3 +119,10 @@ def test_a_defended_folder_opens_undefended(adapter, tmp_path):
         model.save_pretrained(tmp_path / "defended")
     service = serve(*models.load_classifier(str(tmp_path / "defended")))
     tiny.assert_close(torch.stack(service.ask(TEXTS)), expected)
+
+
+def test_a_language_model_with_tied_embeddings_runs_in_emulated_half_precision():
+    model = tiny.model("gpt2", transformers.AutoModelForCausalLM)
+    expected = tiny.logits(model, tiny.batch(9))
+    speed.cast(model, torch.device("cpu"), torch.float16)
+    torch.testing.assert_close(tiny.logits(model, tiny.batch(9)).float(), expected, atol=0.05, rtol=0)
