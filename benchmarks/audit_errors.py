@@ -92,8 +92,8 @@ def main() -> None:
         rows.append(gain_errors(truth, discord, most, settings.runs))
     for n, loss, discord in product((1000, 300), (0, 0.02), _CLEAN_DISCORDS):
         rows.append(cost_errors(loss, discord, n, settings.runs, one_class=False))
-    for loss, discord in product((0, 0.05, 0.1), _CLEAN_DISCORDS):
-        rows.append(cost_errors(loss, discord, 100, settings.runs, one_class=True))
+    for n, loss, discord in product((300, 100), (0, 0.05), _CLEAN_DISCORDS):
+        rows.append(cost_errors(loss, discord, n, settings.runs, one_class=True))
     show("audit_errors", [{name: str(row.get(name, "")) for name in rows[0]} for row in rows], settings.save)
 
 

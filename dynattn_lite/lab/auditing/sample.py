@@ -13,7 +13,6 @@ from . import stopping
 from .inputs import Inputs
 
 MOST_CLEAN_TEXTS = 1000
-_CLEAN_PER_CLASS = 100  # a rarer class is topped up to this, so that a loss of its recall shows
 _SPARE_PER_CLASS = 16
 # The words that a model reads by default, at the worst. They set the time, whatever the texts' length.
 _CLEAN_WORDS, _ATTACKED_WORDS = 60_000, 10_000
@@ -62,8 +61,8 @@ class Sample:
 
         measured = dict.fromkeys(texts[:clean])
         typical = len(measured)
-        for group in groups.values():
-            measured |= dict.fromkeys(group[: min(_CLEAN_PER_CLASS, math.ceil(clean / 3))])
+        for group in groups.values():  # a rare class is topped up to nearly an even share, so that its losses show
+            measured |= dict.fromkeys(group[: math.ceil(clean / (len(groups) + 1))])
         measured |= dict.fromkeys(balanced[:n])
         place_of = {text: place for place, text in enumerate(measured)}
         unmeasured = [text for text in texts if text not in measured]

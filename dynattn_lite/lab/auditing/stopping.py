@@ -57,6 +57,15 @@ def harms_any(gain: np.ndarray, labels: np.ndarray) -> bool:
     return does_harm(gain) or bool(harmed_classes(gain, labels))
 
 
+def may_harm_a_class(gain: np.ndarray, labels: np.ndarray) -> bool:
+    """Whether a loss of ten points on some class is still possible. A gain on average is clear long before that."""
+    for label in np.unique(labels):
+        of_class = gain[labels == label]
+        if of_class.mean() - margin(of_class) < -2 * WORTHWHILE:
+            return True
+    return False
+
+
 def decide(transfer: np.ndarray, queries: Sequence[np.ndarray], labels: np.ndarray, last: bool) -> str | None:
     """A verdict on a defence, or None for more texts. At the last look, a gain that is still unclear does not count.
 
@@ -73,6 +82,8 @@ def decide(transfer: np.ndarray, queries: Sequence[np.ndarray], labels: np.ndarr
         return None
     if not stops_transfer:
         return "do_not_use"
+    if not last and any(may_harm_a_class(gain, labels) for gain in (transfer, *queries)):
+        return None
     stops_queries = [is_worthwhile(gain) for gain in queries]
     if all(stops_queries):
         return "use"

@@ -175,8 +175,10 @@ def judge_hardening(evidence: Evidence) -> Verdict | None:
         return verdict("do_not_use", loss, again)
     if evidence.shortage:
         return verdict("too_few", evidence.shortage, _MORE_TEXTS) if evidence.last else None
-    gains = stopping.is_worthwhile(after.gain(QUERY, before))
-    if gains is None and not evidence.last:
+    gain = after.gain(QUERY, before)
+    gains = stopping.is_worthwhile(gain)
+    unclear = gains is None or (gains and stopping.may_harm_a_class(gain, after.attacked_labels))
+    if unclear and not evidence.last:
         return None
     if not gains:
         least = in_points(stopping.WORTHWHILE)

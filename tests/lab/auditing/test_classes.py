@@ -146,7 +146,7 @@ def test_any_prefix_of_the_attacked_texts_is_balanced(place, seed):
         counts = Counter(row.label for row in sample.attacked.rows[:n])
         assert len(counts) == len(sizes) and max(counts.values()) - min(counts.values()) <= 1
     measured = Counter(row.label for row in sample.clean.rows)
-    assert all(measured[label] >= min(size, 100) for label, size in sizes.items())
+    assert all(measured[label] >= min(size, 300 / (len(sizes) + 1)) for label, size in sizes.items())
 
 
 @pytest.mark.parametrize("attack", ["quick", "pwws"])

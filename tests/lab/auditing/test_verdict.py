@@ -44,6 +44,7 @@ def evidence(lost=(0, 0), gains=(), budget=80, **more):
     [
         ((5, 0), (10, 10), "use", "use"),
         ((6, 0), (10, 10), "do_not_use", "do_not_use"),
+        ((0, 0), (10, (20, -3)), None, "use"),
         ((0, 0), (10, 0), "transfer_only", "transfer_only"),
         ((0, 0), (10, (2, 3)), None, "transfer_only"),
         ((0, 0), (0, 10), "do_not_use", "do_not_use"),
