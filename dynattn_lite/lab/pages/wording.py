@@ -28,7 +28,7 @@ _WORDS = {
     "σ_ADV": "deviation on adversarial examples (σ_ADV)",
     "AdversarialTraining": "A2T adversarial training",
     "Bottleneck": "information bottleneck",
-    "Sparring": "hardened",
+    "Sparring": "adversarial training",
     "Practice": "trained with the defence",
     "unpractised": "an informed attacker",
     "textbugger": "TextBugger",
@@ -66,7 +66,7 @@ def word(label: Any) -> str:
 
 
 def in_full(victim: Victim) -> str:
-    """Such as ``MiniLM (Amazon reviews, prompt, hardened)``."""
+    """Such as ``MiniLM (Amazon reviews, prompt, adversarial training)``."""
     name = word(Path(victim.model).name)
     if not victim.data:
         return name
