@@ -1,8 +1,7 @@
 """What the chapters share: their set-up, their tables and their figures."""
 
-from . import diagram, threats
+from . import threats
 from .chapter import Chapter
-from .diagram import overview
 from .display import changes, quote, say, sentences, show, tokens
 from .explorer import Steps, explore
 from .heatmaps import heatmaps
@@ -21,13 +20,11 @@ __all__ = [
     "briefly",
     "changes",
     "curves",
-    "diagram",
     "explore",
     "heatmaps",
     "in_words",
     "names",
     "numbers",
-    "overview",
     "panels",
     "quote",
     "say",
