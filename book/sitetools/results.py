@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from html import escape
 from pathlib import Path
@@ -25,6 +26,11 @@ class Results:
     def __init__(self, root: Path) -> None:
         self._rows, self._chapters = claims.with_chapters(root), claims.notebooks(root / "notebooks")
         self._paper = yaml.safe_load((root / "book" / "paper.yml").read_text(encoding="utf-8"))
+        # A chapter's table of claims has the order of its file, and an anchor on each row.
+        counts: Counter[str] = Counter()
+        for row in self._rows:
+            counts[row["chapter"]] += 1
+            row["anchor"] = f"claim-{counts[row['chapter']]}"
 
     def origin(self) -> str:
         """A warning, if the figures are not the published ones."""
@@ -55,32 +61,42 @@ class Results:
         folds = []
         for ref in dict.fromkeys([*self._paper["headlines"], *self._paper["items"], *(x["ref"] for x in self._rows)]):
             if rows := self._of(ref):
-                lines = [(self._link(x, x["claim"]) + _why(x), _badge(x["verdict"]), *_values(x)) for x in rows]
+                lines = [(self._claim(row) + _why(row), _badge(row["verdict"]), *_values(row)) for row in rows]
                 table = _table(("claim", "verdict", "the paper’s", "ours"), lines, "claims")
                 folds.append(f'<details id="claims-{_anchor(ref)}"><summary>{escape(ref)}</summary>{table}</details>')
         return _raw("".join(folds))
 
     def _line(self, ref: str, subject: str) -> tuple[str, ...]:
         about = f"<b>{escape(subject)}</b>"
-        if not (rows := self._of(ref)):
-            drawn = (name for name in self._chapters if any(self._pages(name, _anchor(ref))))
-            if chapter := next(drawn, None):
-                return f"{self._link({'chapter': chapter, 'ref': ref}, ref)}<br>{_badge('redrawn')}", about, "", ""
+        rows = self._of(ref)
+        if not rows:
+            for chapter in self._chapters:
+                if any(self._pages(chapter, _anchor(ref))):
+                    return f"{self._link(ref, chapter, _anchor(ref))}<br>{_badge('redrawn')}", about, "", ""
             return f"{escape(ref)}<br>{_badge('not measured')}", about, "", ""
-        first, held = rows[0], sum(row["verdict"] == "reproduced" for row in rows)
-        count = f'<br><small><a href="#claims-{_anchor(ref)}">{held} of {len(rows)} reproduced</a></small>'
-        name = f"{self._link(first, ref)}<br>{_badge(verdict(rows))}{count * (len(rows) > 1)}"
-        own = f" {_badge(first['verdict'])}" * (first["verdict"] != verdict(rows))
-        return name, f"{about}<br>{escape(first['claim'])}{own}{_why(first)}", *_values(first)
+
+        first = rows[0]
+        name = self._link(ref, first["chapter"], _anchor(ref), first["anchor"], "claims")
+        name += f"<br>{_badge(verdict(rows))}"
+        if len(rows) > 1:
+            held = sum(row["verdict"] == "reproduced" for row in rows)
+            name += f'<br><small><a href="#claims-{_anchor(ref)}">{held} of {len(rows)} reproduced</a></small>'
+        about += f"<br>{self._claim(first)}"
+        if first["verdict"] != verdict(rows):
+            about += f" {_badge(first['verdict'])}"
+        return name, about + _why(first), *_values(first)
 
     def _of(self, ref: str) -> list[Row]:
         return [row for row in self._rows if row["ref"] == ref]
 
-    def _link(self, row: Row, words: str) -> str:
-        """To the chapter's table or figure for the row's ref, or else to its list of claims."""
+    def _claim(self, row: Row) -> str:
+        return self._link(row["claim"], row["chapter"], row["anchor"], "claims")
+
+    def _link(self, words: str, chapter: str, *anchors: str) -> str:
+        """A link to the first of the anchors that the chapter has. A benchmark's claim has no chapter."""
         address = "speed.html#the-defence"
-        if chapter := row["chapter"]:
-            found = (each for each in (_anchor(row["ref"]), "claims") if any(self._pages(chapter, each)))
+        if chapter:
+            found = (each for each in anchors if any(self._pages(chapter, each)))
             address = f"../notebooks/{chapter}.html#{next(found, '')}"
         return f'<a href="{address}">{escape(words)}</a>'
 
@@ -102,7 +118,8 @@ def _values(row: Row) -> tuple[str, str]:
     def number(name: str) -> str:
         value, unit = float(row[name]), row["unit"]
         if unit in ("%", "points"):
-            return f"{100 * value:{'+' * (unit == 'points')}.1f}".replace("-", "−")
+            sign = "+" if unit == "points" else ""
+            return f"{100 * value:{sign}.1f}".replace("-", "−")
         return f"{value:.{0 if unit == 'queries' else 3}f}".replace("-", "−")
 
     unit = {"%": "%", "": ""}.get(row["unit"], f" {escape(row['unit'])}")

@@ -11,9 +11,11 @@ from sphinx.builders.html import StandaloneHTMLBuilder
 _SPELLINGS = {"β": "beta", "defence": "defense", "re-run": "rerun", "summarisation": "summarization"}
 # Words that are on many pages, and the page that comes first for them.
 _FIRST_FOR = {
+    "notebooks/07_three_threat_models": ("transfer attack", "transfer attacks", "ASR_S", "ASR_Q", "ASR_D", "Table IV"),
     "notebooks/13_choosing_m_and_beta": ("beta", "β"),
     "book/defence": ("defence", "defense"),
     "book/running": ("rerun", "re-run", "install", "colab", "cuda", "gpu"),
+    "book/deploying": ("export", "onnx", "deploy"),
 }
 
 

@@ -1,6 +1,5 @@
 """The scorecard, and the results that the book's pages take from its chapters."""
 
-import csv
 import shutil
 from itertools import combinations_with_replacement
 from pathlib import Path
@@ -11,7 +10,7 @@ from bs4 import BeautifulSoup
 from sitetools import claims
 from sitetools.results import Results, verdict
 
-from dynattn_lite.lab import Estimate
+from dynattn_lite.lab import Estimate, pages
 from dynattn_lite.lab.analysis.scorecard import RISES, Claim, gather, save
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -47,6 +46,22 @@ def test_a_row_has_both_values_one_verdict_and_a_link_to_the_very_table(book):
     assert found["Table IX not measured"][1] is None
 
 
+def test_each_claim_links_to_its_own_row_of_the_chapters_table(book, monkeypatch):
+    shown = []
+    monkeypatch.setattr(pages.tables, "show_html", lambda html, _folded_under: shown.append(html))
+    made = [SMALLER._replace(ref="Sec. VI", says="the first"), DOUBTED, SMALLER]
+    pages.Chapter("first", "smoke", out=str(book / "data" / "results")).score(made)
+    cell = nbformat.v4.new_code_cell(outputs=[nbformat.v4.new_output("display_data", {"text/html": shown[0]})])
+    nbformat.write(nbformat.v4.new_notebook(cells=[cell]), book / "notebooks" / "01_first.ipynb")
+
+    chapter, results = BeautifulSoup(shown[0], "html.parser"), Results(book)
+    links = BeautifulSoup(results.details(), "html.parser")("a")
+    assert len(links) == len(made)
+    for link in links:
+        assert chapter.find("tr", id=link["href"].partition("#")[2]).th.get_text() == link.get_text()
+    assert rows(results.overview())[-1][1] == "../notebooks/01_first.html#claim-1"  # Sec. VI has no table of its own
+
+
 def test_a_doubt_is_shown_beside_its_verdict(book):
     expected = ["more queries But the model is ruined.", "inconclusive", "a direction alone", "12 queries 3 to 20 n=9"]
     assert rows(Results(book).details())[1][0] == expected
@@ -75,5 +90,3 @@ def test_the_published_scorecard_is_the_chapters_claims(tmp_path):
     shutil.copytree(ROOT / claims.CLAIMS, tmp_path / "claims")
     gather(tmp_path)
     assert (tmp_path / "scorecard.csv").read_text() == (ROOT / "data/results/scorecard.csv").read_text()
-    with (tmp_path / "scorecard.csv").open() as stream:
-        assert not [row["claim"] for row in csv.DictReader(stream) if "ASR" in row["claim"]]

@@ -155,7 +155,7 @@ class Chapter:
         if claims:
             title = f"The paper's {_counted(len(claims), 'claim')}, one by one"
             caption = "Each claim, with the paper's value and ours."
-            table(_claims_frame(claims), caption, ref="claims", folded_under=title)
+            table(_claims_frame(claims), caption, ref="claims", folded_under=title, row_name="claim")
         self.warn()
 
     def warn(self) -> None:

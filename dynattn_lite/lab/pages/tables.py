@@ -15,32 +15,41 @@ _LEFT = 'style="text-align:left;vertical-align:top"'  # notebooks align to the r
 
 
 def table(
-    frame: pd.DataFrame, caption: str = "", *, paper: pd.DataFrame | None = None, ref: str = "", folded_under: str = ""
+    frame: pd.DataFrame,
+    caption: str = "",
+    *,
+    paper: pd.DataFrame | None = None,
+    ref: str = "",
+    folded_under: str = "",
+    row_name: str = "",
 ) -> None:
     """Show a table, with each estimate's 95% interval, its n and any value of the paper's under its value.
 
     With several levels of rows, the first makes headings. `ref` names the paper's table that this one answers to.
+    With a `row_name` such as ``claim``, a link to ``#claim-3`` arrives at the frame's third row.
     """
     header = f"<th {_LEFT}>{_label(frame.index.names[-1] or '')}</th>"
     for name in frame.columns:
         header += f'<th scope="col" {_LEFT}>{_label(name, between="<br>")}</th>'
-    rows = "".join(_rows(frame, pd.DataFrame() if paper is None else paper))
+    rows = "".join(_rows(frame, pd.DataFrame() if paper is None else paper, row_name))
     body = f"<table><thead><tr>{header}</tr></thead><tbody>{rows}</tbody></table>"
     title = f"<figcaption>{escape(caption)}</figcaption>" if caption else ""
     scrolling = f'<div class="scrolls" style="overflow-x:auto">{body}</div>'
     show_html(f'<figure class="result {NO_MATHS}">{anchors(ref)}{title}{scrolling}</figure>', folded_under)
 
 
-def _rows(frame: pd.DataFrame, paper: pd.DataFrame) -> Iterator[str]:
+def _rows(frame: pd.DataFrame, paper: pd.DataFrame, row_name: str) -> Iterator[str]:
     heading = None
     reported = paper.reindex(index=frame.index, columns=frame.columns).to_numpy()
-    for name, values, theirs in zip(frame.index, frame.to_numpy(object), reported, strict=True):
+    rows = zip(frame.index, frame.to_numpy(object), reported, strict=True)
+    for number, (name, values, theirs) in enumerate(rows, 1):
         if isinstance(name, tuple):
             if name[0] != heading:
                 yield f'<tr class="group"><th colspan="{len(values) + 1}" {_LEFT}><b>{_label(name[0])}</b></th></tr>'
             heading, name = name[0], name[1:]
         cells = "".join(f"<td {_LEFT}>{cell}</td>" for cell in map(_cell, values, theirs))
-        yield f'<tr><th scope="row" {_LEFT}>{_label(name)}</th>{cells}</tr>'
+        opening = f'<tr id="{escape(row_name)}-{number}">' if row_name else "<tr>"
+        yield f'{opening}<th scope="row" {_LEFT}>{_label(name)}</th>{cells}</tr>'
 
 
 def _label(name: Any, between: str = ", ") -> str:
