@@ -7,7 +7,7 @@ headlines:
 
 items:
   Table I: The tokens that an attacked model attends to
-  Table II: Adversarial texts, given their clean texts' attention
+  Table II: Adversarial examples, given their clean texts' attention
   Table III: Transfer between two models trained alike
   Table IV: Three threat models, on Amazon reviews
   Table V: The same, on tweets and e-mails

@@ -29,11 +29,11 @@ from dynattn_lite.lab.victims.store import weights
 pytestmark = pytest.mark.filterwarnings(
     "ignore::dynattn_lite.lab.InvalidEvaluationWarning",
     "ignore::dynattn_lite.lab.TooFewTextsWarning",
-    "ignore:the defence is saved",
 )
 
 ROOT = Path(__file__).parents[1]
-PAGES = {path.name: path.read_text(encoding="utf-8") for path in [ROOT / "README.md", *sorted(ROOT.glob("book/*.md"))]}
+FILES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("book/*.md"))]
+PAGES = {path.name: path.read_text(encoding="utf-8") for path in FILES}
 ENTRIES = re.findall(r"^\.\. auto(?:function|class|exception):: ([\w.]+)", "\n".join(PAGES.values()), re.MULTILINE)
 # These pages use a model and texts that the reader has already. Every other starts from nothing.
 BORROWING = ("attacks.md", "audit.md", "extending.md")
@@ -42,7 +42,7 @@ NOT_RUN = {
     "bash": "it installs, starts a cluster or takes hours, so its dynattn commands are only parsed",
     "text": "it is an output or a synopsis",
     "{eval-rst}": "it lists API entries, whose own examples are run",
-    **dict.fromkeys(("{bibliography}", "{csv-table}", "{raw}"), "it is no code"),
+    **dict.fromkeys(("{admonition}", "{bibliography}", "{csv-table}", "{dropdown}", "{raw}"), "it is no code"),
 }
 FEW = 6
 
@@ -115,6 +115,7 @@ def a_saved_model_serves_many_threads(names, _printed):
     with ThreadPoolExecutor(4) as threads:
         list(threads.map(names["classify"], [" ".join(names["texts"] * 2)] * 12))
     assert len(set(passes)) > 1
+    assert names["logits"].shape == (len(names["texts"]), 2)  # from the exported graph
 
 
 def a_new_defence_meets_a_new_attack(names, _printed):
@@ -131,7 +132,7 @@ def defences_are_compared_on_a_file(_names, printed):
 
 
 CHECKS = {
-    "defence.md": a_saved_model_serves_many_threads,
+    "deploying.md": a_saved_model_serves_many_threads,
     "extending.md": a_new_defence_meets_a_new_attack,
     "lab.md": defences_are_compared_on_a_file,
 }
