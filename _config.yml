@@ -4,6 +4,9 @@ copyright: "2026"
 only_build_toc_files: true
 exclude_patterns: [".*", ".*/**", "_build", "runs"]
 
+parse:
+  myst_enable_extensions: [colon_fence, deflist, dollarmath, linkify, substitution]
+
 execute:
   execute_notebooks: "off" # dynattn run executes them
 
@@ -43,6 +46,7 @@ sphinx:
     myst_heading_anchors: 2
     nb_code_prompt_show: Show the code
     nb_code_prompt_hide: Hide the code
+    nb_merge_streams: true # or a loop of prints would show as one box a line
     nb_render_markdown_format: myst # or a link in a computed sentence would lead to the source file
     html_scaled_image_link: false # book.js enlarges figures
     html_static_path: [book/static]

@@ -44,9 +44,11 @@ parts:
       - file: book/scorecard
   - caption: Reference
     chapters:
+      - file: book/glossary
       - file: book/defence
       - file: book/hardening
       - file: book/audit
+      - file: book/deploying
       - file: book/files
       - file: book/running
       - file: book/lab

@@ -21,8 +21,8 @@ FILE = f"{FOLDER}.tar.gz"
 PREPARED = Path("_archive", FILE)  # in an assembled copy, which lacks most of the sources
 _MANIFEST = ".manifest"  # an archive's list of its own files, which stands in for git once it is unpacked
 _KINDS = {
-    ".": "README.md CHANGELOG.md CITATION.cff LICENSE Makefile pyproject.toml requirements.txt _config.yml _toc.yml "
-    ".gitignore .ci/run .github/workflows/book.yml notebooks/.ruff.toml",
+    ".": "README.md CHANGELOG.md CITATION.cff CONTRIBUTING.md LICENSE Makefile pyproject.toml requirements.txt "
+    "_config.yml _toc.yml .gitignore .ci/run .github/workflows/book.yml notebooks/.ruff.toml",
     "benchmarks": "*.py",
     "book": "*.html *.yml *.bib sitetools/*.py static/*.css static/*.js",
     "data": "README.md *.py lexicons/* origins/*.json.gz paper/*.csv sample/*.jsonl.gz",

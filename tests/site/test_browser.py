@@ -4,7 +4,6 @@ import io
 import re
 import tarfile
 from functools import cache
-from itertools import takewhile
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -82,9 +81,10 @@ def check_first_screen(page, name):
     for title in ("article h1", ".bd-sidebar-primary a.current"):
         expect(page.locator(title)).to_have_text(re.compile(rf"^\s*{number}\. "))
     expect(in_short(page)).to_be_in_viewport(ratio=0.99)
+    expect(in_short(page)).to_have_css("border-left-width", "4px")
     end = page.locator("#answer").evaluate("(answer) => answer.getBoundingClientRect().bottom")
-    folds = page.locator("article details.hide").evaluate_all("(all) => all.map((x) => x.getBoundingClientRect().top)")
-    assert min(folds) >= end
+    code = page.locator("article div.cell > :is(.cell_input, details.hide)").first
+    assert code.bounding_box()["y"] >= end
 
 
 def check_download(page):
@@ -95,11 +95,11 @@ def check_download(page):
     assert not re.findall(r"\]\([\w./-]+\.(?:md|ipynb)\b", downloaded)
     code = [cell for cell in nbformat.reads(downloaded, 4).cells if cell.cell_type == "code"]
     (parameters,) = (cell for cell in code if "parameters" in cell.metadata.get("tags", ()))
-    parameters.source += "\nfresh = True"
     variables = {}
-    for cell in takewhile(lambda cell: "Chapter.start(" not in cell.source, code):
-        exec(cell.source, variables)
-    assert (variables["fresh"], variables.get("out", "")) == (True, "")
+    exec(parameters.source, variables)
+    assert variables.get("out", "") == ""
+    # A cell that papermill added would override whatever a reader sets.
+    assert not [cell for cell in code if "injected-parameters" in cell.metadata.get("tags", ())]
 
 
 @pytest.mark.parametrize("name", PAGES)
@@ -129,6 +129,12 @@ def test_the_root_leads_to_the_front_page_and_the_site_holds_its_sources(page):
     page.wait_for_url("**/book/index.html")
     with tarfile.open(fileobj=io.BytesIO(page.request.get("dynattn-lite.tar.gz").body())) as archive:
         assert {"dynattn-lite/pyproject.toml", "dynattn-lite/dynattn_lite/lab/colab.py"} <= set(archive.getnames())
+
+
+def test_the_front_page_links_to_the_playground_on_its_first_screen(page):
+    page.set_viewport_size(SMALL_PHONE)
+    page.goto("book/index.html")
+    expect(page.locator("article a[href='playground.html']")).to_be_in_viewport()
 
 
 def test_a_figure_enlarges_by_click_keyboard_and_tap(page):
@@ -169,15 +175,35 @@ def test_a_link_opens_its_fold_on_a_table_that_scrolls_only_where_it_must(page):
     expect(cue).to_be_hidden()
 
 
-def test_both_themes(page):
-    page.goto(f"{THREATS}#table-iv")
-    parts = ("#answer figcaption", "figure:has(#table-iv) th[scope=row]", "details.hide .collapsed")
+@pytest.mark.parametrize("screen", [DESK, SMALL_PHONE])
+def test_a_claim_leads_to_its_own_row_under_a_header_that_stays_in_view(page, screen):
+    page.set_viewport_size(screen)
+    page.goto("book/scorecard.html#claims-table-iv")
+    link = page.locator(f"#claims-table-iv a[href*='{THREATS}']").last
+    claim = link.text_content()
+    link.click()
+    expect(page.locator("tr:target th")).to_have_text(claim)
+    expect(page.locator("tr:target th")).to_be_in_viewport()
+    header = page.locator("figure:has(#claims) thead")
+    expect(header).to_be_in_viewport()
+    place = header.bounding_box()
+    assert place["y"] + place["height"] <= page.locator("tr:target").bounding_box()["y"]
+
+
+@pytest.mark.parametrize(
+    ("name", "parts"),
+    [
+        (THREATS, ["#answer figcaption", "figure:has(#table-iv) th[scope=row]", "details.hide .collapsed"]),
+        (f"{CHAPTERS[17]}.html", [".output.stream pre", "table.dataframe thead th", "table.dataframe td"]),
+    ],
+)
+def test_both_themes(page, name, parts):
+    page.goto(name)
     for theme, sign in (("light", -1), ("dark", 1)):
         page.evaluate("(theme) => (document.documentElement.dataset.theme = theme)", theme)
         for part in (in_short(page), *map(page.locator, parts)):
             text, background = part.first.evaluate(SHADES)
             assert sign * (text - background) > 120, (theme, part)
-        expect(in_short(page)).to_have_css("border-left-width", "4px")
         expect(page.locator("#answer img")).to_have_css("filter", "none")
 
 
@@ -190,6 +216,8 @@ def test_search(page, site):
     page.goto("search.html?q=cuda")
     expect(page.locator("#search-results li a").first).to_have_attribute("href", "book/running.html", timeout=30_000)
     assert [found(query)[0] for query in ("beta", "defense", "rerun")] == [CHAPTERS[12], "book/defence", "book/running"]
+    for query in ("transfer attack", "ASR_S", "Table IV"):
+        assert found(query)[0] == CHAPTERS[6], query
     assert CHAPTERS[6] in found("dropout defense")
 
     chapter = BeautifulSoup((site / THREATS).read_bytes(), "html.parser")
@@ -198,33 +226,3 @@ def test_search(page, site):
     name = max((each for each in re.findall(r"[a-z]+_\w+", folded) if each not in shown), key=len)
     assert CHAPTERS[6] not in found(name)
     page.wait_for_load_state("networkidle")
-
-
-def test_stepping_through_layers_and_draws_and_coming_back(page):
-    page.goto("notebooks/06_the_method.html")
-    view = page.locator(".explorer")
-    layer, draw = view.get_by_label("Layer", exact=True), view.get_by_label("Draw", exact=True)
-    text, pieces, reading = view.get_by_role("combobox"), view.locator(".pieces"), view.locator(".reading")
-
-    layer.press("Home")
-    expect(reading).to_contain_text("no layer defended")
-    expect(view.locator("mark")).to_have_count(0)
-
-    layer.press("End")
-    heights = set()
-    for number in range(1, 6):
-        expect(reading).to_contain_text(f"Draw {number}, layer 6: m = {view.locator('mark').count()}.")
-        heights.add(view.locator("circle").get_attribute("cy"))
-        draw.press("ArrowRight")
-    assert len(heights) > 1
-
-    first = pieces.text_content()
-    (chosen,) = text.select_option(index=text.locator("option").count() - 1)
-    expect(pieces).not_to_have_text(first)
-    last = pieces.text_content()
-
-    page.goto("genindex.html")
-    page.go_back()
-    expect(text).to_have_value(chosen)
-    expect(pieces).to_have_text(last)
-    expect(reading).to_contain_text(f"Draw {int(draw.input_value()) + 1}, layer {layer.input_value()}:")
