@@ -4,7 +4,6 @@ from . import threats
 from .chapter import Chapter
 from .display import changes, quote, say, sentences, show, tokens
 from .explorer import Steps, explore
-from .heatmaps import heatmaps
 from .opening import Opening
 from .parameters import names, numbers
 from .plots import COLOURS, bars, curves, panels, tradeoff
@@ -21,7 +20,6 @@ __all__ = [
     "changes",
     "curves",
     "explore",
-    "heatmaps",
     "in_words",
     "names",
     "numbers",

@@ -2,7 +2,7 @@
 
 from ...defences.recommended import FOR_CLASSIFIERS
 from ...defences.recommended import FOR_GENERATORS as GENERATION_SETTING
-from ..analysis import backdoors, grids, triggers
+from ..analysis import backdoors, triggers
 from ..analysis.benchmarks import benchmark_table
 from ..analysis.grids import Grid
 from ..analysis.paper import paper_rows, paper_table, with_larger
@@ -24,7 +24,6 @@ __all__ = [
     "benchmark_table",
     "choose_setting",
     "chosen",
-    "grids",
     "paper_defences",
     "paper_rows",
     "paper_setting",

@@ -1,14 +1,11 @@
-import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
-from matplotlib.colors import to_rgba
 
 from dynattn_lite import DynamicAttention
 from dynattn_lite.lab import Attack, Data, Victim
-from dynattn_lite.lab.analysis.grids import Grid, claims
+from dynattn_lite.lab.analysis.grids import Grid
 from dynattn_lite.lab.experiments.sweeps import Sweep, classifier_grid
-from dynattn_lite.lab.pages import COLOURS, heatmaps
 
 PAPERS = DynamicAttention()
 TWO = (PAPERS, DynamicAttention(0.5, (0.2, 0.4)))
@@ -48,44 +45,10 @@ def test_the_held_out_best_is_not_flattered_by_luck():
     assert np.mean([grid.held_out()["M"].value for grid in grids]) == pytest.approx(1, abs=0.1)
 
 
-def test_rescued_texts_prove_nothing_if_the_setting_ruins_the_model():
-    def rescue(clean):
-        (claim,) = claims("fine", grid_of([[1, clean, 1]] * 20, [[0, 1, 0]] * 20, TWO), PAPERS, "textfooler")
-        return claim.ref, claim.verdict  # the one range at its β gives no claim about the best range
-
-    assert rescue(clean=1) == ("Fig. 3", "reproduced")
-    assert rescue(clean=0) == ("Fig. 3", "inconclusive")
-
-
-def test_a_range_is_not_the_best_merely_because_half_the_texts_choose_a_poor_rival():
+def test_half_the_texts_can_choose_a_poor_rival_that_a_direct_comparison_shows_to_be_as_good():
     settings = (PAPERS, DynamicAttention(0, (0.2, 0.4)), DynamicAttention(0, (0.4, 0.7)))
-
-    def best_range(rescued):
-        rows = [[0, *rescued(place)] for place in range(400)]
-        return next(claims("fine", grid_of([[1] * 4] * 400, rows, settings), PAPERS, "pwws"))
-
     # Each range rescues half the texts, but each rival only those of the half that chooses it.
-    tie = best_range(lambda place: [place % 4 < 2, place % 2, 1 - place % 2])
-    assert tie.ours.low > 0
-    assert (tie.verdict, tie.reason) == ("inconclusive", "m from 20% to 40% may be better by more than 0.05")
-    assert best_range(lambda place: [1, place % 2, 0]).verdict == "reproduced"
-
-
-def test_a_map_that_the_paper_lacks_or_that_lacks_its_setting_claims_nothing():
-    grid = grid_of([[1, 1, 1]] * 2, [[0, 1, 0]] * 2, TWO)
-    assert not [*claims("depth", grid, PAPERS, "pwws"), *claims("fine", grid, DynamicAttention(0.3), "pwws")]
-
-
-def test_a_heat_map_puts_each_value_and_the_box_in_its_settings_cell():
-    settings = classifier_grid((0.05, 0.1, 0.2), (0, 0.4))
-    clean = [[1, *(int(each == PAPERS) for each in settings)]] * 2
-    figure = heatmaps(grid_of(clean, [np.nan] * 2, settings), PAPERS, ["adversarial", "clean"])
-    figure.canvas.draw()
-    plt.close(figure)
-    empty, ax = figure.axes
-    assert {text.get_text() for text in empty.texts} == {"no data"}
-    (place,) = (tuple(map(int, text.get_position())) for text in ax.texts if text.get_text() == "100%")
-    (box,) = ax.patches
-    assert place == box.get_xy()
-    assert (ax.get_xticklabels()[place[0]].get_text(), ax.get_yticklabels()[place[1]].get_text()) == ("0", "10–20%")
-    assert box.get_edgecolor() == to_rgba(COLOURS["dynamic attention"])
+    rescued = [[0, place % 4 < 2, place % 2, 1 - place % 2] for place in range(400)]
+    grid = grid_of([[1] * 4] * 400, rescued, settings)
+    assert grid.shortfall(PAPERS).value == pytest.approx(0.5)
+    assert grid.shortfall(PAPERS, settings[1]).value == 0
