@@ -1,8 +1,6 @@
-"""Whether a backdoor took, what a defence does to it, and what Figs. 5 and 6 claim."""
+"""Whether a backdoor took, and what a defence does to it."""
 
-import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import pandas as pd
@@ -10,12 +8,9 @@ import pandas as pd
 from .. import metrics
 from ..metrics import Estimate
 from . import triggers
-from .scorecard import Claim
-from .threat_claims import ON, ruin
 
 LEAST_SUCCESS = {"BadNets": 0.95, "POR": 0.8}
 MAX_CHANGE = 0.02
-MOST_LEFT = 0.05  # what the triggers of a backdoor that is switched off may still add to the model's own errors
 _ROUNDING = 1e-9
 
 
@@ -49,7 +44,13 @@ class Backdoor:
 
     def success(self, defence: str, words: Iterable[str] = ()) -> Estimate:
         """Of some triggers together, or of the counted ones."""
-        return triggers.pooled(map(triggers.success, self._triggered(defence, words)))
+        triggered = [self._records[self.name, word, defence] for word in words or self.counted]
+        return triggers.pooled(map(triggers.success, triggered))
+
+    def change(self, defence: str, words: Iterable[str] = ()) -> Estimate:
+        """What the defence does to that success, paired by text."""
+        words = list(words)
+        return self.success(defence, words) - self.success("none", words)
 
     def added(self, defence: str) -> Estimate:
         """What the counted triggers add to the model's own errors."""
@@ -65,55 +66,4 @@ class Backdoor:
 
     def weakened(self, defence: str) -> Estimate:
         """The share of all triggers for which the whole interval of the defence's effect lies below zero."""
-        return metrics.share([self._change(defence, [word]).high < 0 for word in self.targets])
-
-    def outcome(self, defence: str) -> str:
-        """What the defence does to the backdoor, as a verb."""
-        if not self.took:
-            return "cannot be judged on"
-        if not self._change(defence).high < 0:
-            return "does not clearly weaken"
-        if self.added(defence).high <= MOST_LEFT:
-            return "switches off"
-        return "weakens"
-
-    def by_trigger(self, defences: Sequence[str], classes: Sequence[str]) -> pd.DataFrame:
-        """Each trigger's success, with a column for each defence, above that of no trigger for the same target."""
-        columns = [*defences, "control"]
-        rows = {("the counted triggers", "together"): {each: self.success(each) for each in columns}}
-        for target in sorted(set(self.targets.values())):
-            aim = f"aiming at {classes[target]}"
-            for word in self.targets:
-                if self.targets[word] == target:
-                    rows[aim, word] = {each: self.success(each, [word]) for each in columns}
-            rows[aim, "no trigger"] = {}
-            for defence in defences:
-                clean = self._records[self.name, defence]
-                rows[aim, "no trigger"][defence] = triggers.success_without_trigger(clean, target)
-        return pd.DataFrame(list(rows.values()), pd.MultiIndex.from_tuples(list(rows)))
-
-    def by_layer(
-        self, measure: Callable[[list[pd.DataFrame], int], Estimate], defence: str = "none"
-    ) -> dict[int, Estimate]:
-        """A measure of the counted triggers' ranks, from layer 1 on."""
-        found = self._triggered(defence)
-        depth = len(pd.concat(found)["ranks"].dropna().iloc[0])
-        return {layer + 1: measure(found, layer) for layer in range(depth)}
-
-    def claim(self) -> Claim:
-        """The one claim for which the paper's text gives a size."""
-        if self.name == "BadNets":
-            says = "dynamic attention takes the triggers' success rate from 100% to under 10%"
-            claim = Claim("Fig. 5", says, -0.9, self._change(ON, self.targets), subject="BadNets")
-        else:
-            says = "dynamic attention weakens five triggers of nine"
-            claim = Claim("Fig. 6", says, 5 / 9, self.weakened(ON), subject="our variant of POR")
-        if not self.took:  # it tests nothing, and a claim without an interval is inconclusive
-            claim = claim._replace(ours=replace(claim.ours, low=math.nan, high=math.nan))
-        return claim._replace(attack=self.name, measure="trigger success", doubt=ruin(self.cost(ON)))
-
-    def _change(self, defence: str, words: Iterable[str] = ()) -> Estimate:
-        return self.success(defence, words) - self.success("none", words)
-
-    def _triggered(self, defence: str, words: Iterable[str] = ()) -> list[pd.DataFrame]:
-        return [self._records[self.name, word, defence] for word in words or self.counted]
+        return metrics.share([self.change(defence, [word]).high < 0 for word in self.targets])

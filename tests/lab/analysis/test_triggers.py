@@ -63,28 +63,20 @@ def test_no_trigger_passes_on_a_model_that_gives_the_target_anyway():
     assert (backdoor.passed, backdoor.counted, backdoor.took) == ([], ["a", "b"], False)
 
 
-def test_only_the_triggers_that_pass_are_pooled_and_all_are_listed():
-    table = planted("POR", [100, 90, 10]).by_trigger(["none", ON], ["bad", "good"])
-    values = table.map(lambda each: round(100 * each.value), na_action="ignore").droplevel(0)
-    assert values["none"].to_dict() == {"together": 95, "a": 100, "b": 90, "c": 10, "no trigger": 5}
-    assert values["control"]["together"] == 7
+def test_only_the_triggers_that_pass_are_pooled():
+    backdoor = planted("POR", [100, 90, 10])
+    assert backdoor.success("none").value == pytest.approx(0.95)
+    assert backdoor.success("none", ["c"]).value == pytest.approx(0.1)
+    assert backdoor.success("control").value == pytest.approx(0.07)
 
 
-@pytest.mark.parametrize(
-    ("options", "outcome"),
-    [
-        ({"left": 30, "defended": 70}, "switches off"),  # what is left is the model's own errors
-        ({"left": 30}, "weakens"),
-        ({"left": 99}, "does not clearly weaken"),
-        ({"accuracy": 80}, "cannot be judged on"),
-    ],
-)
-def test_what_a_defence_does_to_a_backdoor(options, outcome):
-    assert planted("BadNets", **options).outcome(ON) == outcome
+def test_a_trigger_adds_nothing_where_the_models_own_errors_explain_its_success():
+    disarmed = planted("BadNets", left=30, defended=70)
+    assert disarmed.change(ON).value == pytest.approx(-0.7)
+    assert disarmed.cost(ON).value == pytest.approx(-0.25)
+    assert disarmed.added(ON).value == pytest.approx(0)
+    assert planted("BadNets", left=30).added(ON).value == pytest.approx(0.25)
 
 
-@pytest.mark.parametrize("name", ["BadNets", "POR"])
-def test_a_backdoor_that_did_not_take_or_a_ruined_model_gives_no_verdict(name):
-    assert planted(name, [100] * 3).claim().verdict == "reproduced"
-    assert planted(name, [100] * 3, accuracy=80, left=100).claim().verdict == "inconclusive"
-    assert planted(name, [100] * 3, defended=60).claim().reason == "the setting loses 35 points of clean accuracy"
+def test_a_trigger_is_weakened_only_if_its_fall_is_clear():
+    assert planted("POR", [100, 100, 31], left=30).weakened(ON).value == pytest.approx(2 / 3)
