@@ -3,7 +3,6 @@
 from . import threats
 from .chapter import Chapter
 from .display import changes, quote, say, sentences, show, tokens
-from .explorer import Steps, explore
 from .opening import Opening
 from .parameters import names, numbers
 from .plots import COLOURS, bars, curves, panels, tradeoff
@@ -14,12 +13,10 @@ __all__ = [
     "COLOURS",
     "Chapter",
     "Opening",
-    "Steps",
     "bars",
     "briefly",
     "changes",
     "curves",
-    "explore",
     "in_words",
     "names",
     "numbers",
