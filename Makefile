@@ -13,6 +13,7 @@ SMOKE_PARTS := $(addprefix smoke-,1-9 18-99 10-13 14-17)
 
 .PHONY: setup book live-chapters recorded-chapters site browser-tests test lint unit-tests newest-transformers
 .PHONY: emulated-gpu gpu-check style types smoke smoke-site empty-smoke $(SMOKE_PARTS)
+.PHONY: playground playground-examples
 
 setup: .venv/.ready
 
@@ -26,7 +27,7 @@ setup: .venv/.ready
 # With the published records, only the first chapter has much work to do, so the rest run beside it.
 book: setup
 ifeq ($(PROFILE),book)
-	OMP_NUM_THREADS=1 $(MAKE) --jobs=2 live-chapters recorded-chapters
+	OMP_NUM_THREADS=1 $(MAKE) --jobs=2 live-chapters recorded-chapters playground
 else
 	$(EXECUTE)
 endif
@@ -38,8 +39,16 @@ live-chapters:
 recorded-chapters:
 	$(EXECUTE) --one-kernel $(filter-out $(LIVE),$(CHAPTERS))
 
+# The model and the runtime for the browser, in build/playground. They are made again only if their sources change.
+playground: setup
+	PYTHONPATH=book $(BIN)/python -m sitetools.playground.files
+
+playground-examples: playground
+	PYTHONPATH=book $(BIN)/python -m sitetools.playground.examples
+
 # The site is built from a copy, so the committed chapters stay as they are.
-site: setup
+site: export DYNATTN_PLAYGROUND := $(CURDIR)/build/playground
+site: setup playground
 	PYTHONPATH=book $(BIN)/python -m sitetools.assemble $(RUN)
 	rm -rf $(SITE)/_build
 	$(BIN)/jupyter-book build $(RUN)/site --path-output $(SITE) --warningiserror --quiet
@@ -49,7 +58,7 @@ browser-tests: setup
 
 # The site must wait for every chapter, so two checks are held back to run beside it.
 test: style
-	$(MAKE) unit-tests $(SMOKE_PARTS) emulated-gpu
+	$(MAKE) unit-tests $(SMOKE_PARTS) playground emulated-gpu
 	$(MAKE) smoke-site newest-transformers types
 
 lint: style types

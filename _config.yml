@@ -34,6 +34,7 @@ sphinx:
       - sphinxcontrib.bibtex
       - sitetools.archive
       - sitetools.downloads
+      - sitetools.playground
       - sitetools.repository
       - sitetools.results
       - sitetools.search

@@ -1,6 +1,8 @@
 format: jb-book
 root: book/index
 parts:
+  - chapters:
+      - file: book/playground
   - caption: Start
     numbered: 1
     chapters:

@@ -30,6 +30,7 @@ jobs:
         env:
           DYNATTN_REPOSITORY: ${{ github.server_url }}/${{ github.repository }}
         run: |
+          make playground
           .venv/bin/jupyter-book build . --warningiserror --quiet
           make browser-tests
       - uses: actions/upload-pages-artifact@v4

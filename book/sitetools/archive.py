@@ -24,10 +24,11 @@ _KINDS = {
     ".": "README.md CHANGELOG.md CITATION.cff CONTRIBUTING.md LICENSE Makefile pyproject.toml requirements.txt "
     "_config.yml _toc.yml .gitignore .ci/run .github/workflows/book.yml notebooks/.ruff.toml",
     "benchmarks": "*.py",
-    "book": "*.html *.yml *.bib sitetools/*.py static/*.css static/*.js",
+    "book": "*.html *.yml *.bib sitetools/**/*.py static/**/*.css static/**/*.js static/*.svg "
+    "static/playground/examples.json",
     "data": "README.md *.py lexicons/* origins/*.json.gz paper/*.csv sample/*.jsonl.gz",
     "data/results": "*.tar.xz scorecard.csv benchmarks/*.csv claims/*.csv",
-    "dynattn_lite": "**/*.py **/*.html **/*.jinja py.typed",
+    "dynattn_lite": "**/*.py **/*.html **/*.jinja **/*.txt py.typed",
     "tests": "**/*.py lab/stored/*",
 }
 
