@@ -182,6 +182,7 @@ def test_a_claim_leads_to_its_own_row_under_a_header_that_stays_in_view(page, sc
     link = page.locator(f"#claims-table-iv a[href*='{THREATS}']").last
     claim = link.text_content()
     link.click()
+    page.wait_for_url(f"**/{THREATS}#claim-*")
     expect(page.locator("tr:target th")).to_have_text(claim)
     expect(page.locator("tr:target th")).to_be_in_viewport()
     header = page.locator("figure:has(#claims) thead")
