@@ -2,10 +2,10 @@
 
 from . import threats
 from .chapter import Chapter
-from .display import changes, quote, say, sentences, show, tokens
+from .display import changes, quote, say, sentences, show
 from .opening import Opening
 from .parameters import names, numbers
-from .plots import COLOURS, bars, curves, panels, tradeoff
+from .plots import COLOURS, bars, curves, panels
 from .tables import table
 from .wording import briefly, in_words, with_beta, word
 
@@ -27,8 +27,6 @@ __all__ = [
     "show",
     "table",
     "threats",
-    "tokens",
-    "tradeoff",
     "with_beta",
     "word",
 ]

@@ -3,7 +3,7 @@
 import base64
 import io
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from difflib import SequenceMatcher
 from html import escape
 
@@ -91,17 +91,6 @@ def changes(before: str, after: str) -> Markup:
             now if kind == "equal" else f'<del style="opacity:.6">{was}</del> <mark style="{_MARK}">{now}</mark>'
         )
     return Markup("".join(parts))
-
-
-def tokens(rows: Mapping[str, Sequence[bool]], pieces: Sequence[str]) -> None:
-    """Show a text's tokens once for each row, with that row's chosen ones marked."""
-
-    def marked(chosen: Sequence[bool]) -> str:
-        pairs = zip(map(escape, pieces), chosen, strict=True)
-        return " ".join(f'<mark style="{_MARK}">{piece}</mark>' if on else piece for piece, on in pairs)
-
-    lines = (f"<p><b>{escape(name)}</b><br>{marked(chosen)}</p>" for name, chosen in rows.items())
-    show_html(f'<div class="{NO_MATHS}">{"".join(lines)}</div>')
 
 
 def quote(text: Markup, caption: str, ref: str = "") -> None:

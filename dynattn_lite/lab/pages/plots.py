@@ -133,19 +133,6 @@ def curves(ours: pd.DataFrame, *, label: str, ax: Any = None, legend: bool = Tru
     return _finished(ax, legend)
 
 
-def tradeoff(accuracy: pd.Series, other: pd.Series, *, label: str, ax: Any, legend: bool = True) -> Any:
-    """A point per defence, with 95% intervals: its clean accuracy across, and another share up."""
-    for (name, colour), marker in zip(_colours(accuracy.index).items(), cycle(_MARKERS)):
-        x, y = accuracy[name], other[name]
-        ax.plot([x.low, x.high], [y.value] * 2, [x.value] * 2, [y.low, y.high], color=colour, linewidth=1, alpha=0.7)
-        ax.plot(x.value, y.value, marker, color=colour, mec="#222", mew=0.6, label=word(name), zorder=3)
-    ax.set_xlabel("clean accuracy")
-    ax.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
-    ax.xaxis.set_major_formatter(PercentFormatter(1))
-    _up(ax, label, other.iloc[0].unit)
-    return _finished(ax, legend)
-
-
 def _hue(name: Any) -> str | None:
     key = _SAME.get(name, name)
     if str(key).startswith("dynamic attention, β"):

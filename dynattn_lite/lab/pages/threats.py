@@ -57,7 +57,7 @@ def full_table(ours: Results, theirs: pd.DataFrame, victim: str, title: str = ""
 def _names(one_victim: Results) -> dict[str, str]:
     """The paper's β differs between victims, so dynamic attention is named by its own."""
     accuracy = one_victim.one("ACC", defence="dynamic attention")
-    (setting,) = accuracy.experiment.defence
+    setting, *_ = accuracy.experiment.defence
     return {"dynamic attention": with_beta(setting)}
 
 

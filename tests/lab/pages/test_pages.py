@@ -23,7 +23,6 @@ def test_markup_in_a_text_stays_text(monkeypatch):
     )
     pages.table(frame.rename_axis(index=HOSTILE, columns=HOSTILE), HOSTILE, folded_under=HOSTILE)
     pages.quote(display.changes("a", HOSTILE), HOSTILE)
-    display.tokens({HOSTILE: [True, False]}, [HOSTILE, HOSTILE])
     for page in shown:
         assert not re.search("<script|&amp; <b>|<img", page.data)
         assert "&lt;script&gt;" in page.data
