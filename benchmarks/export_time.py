@@ -24,6 +24,7 @@ from dynattn_lite.lab.support import hardware
 
 LENGTHS = (24, 128, 512)
 DRAWS = 4
+ATTACKED = 100
 
 
 def sessions_of(model: Any, tokenizer: Any, folder: Path) -> dict[str, Any]:
@@ -68,7 +69,7 @@ def right(session: Any, tokenizer: Any, texts: list[tuple[str, Any]], draws: int
 def accuracy_rows(sessions: Mapping[str, Any], tokenizer: Any, lab: Lab, texts: int) -> list[Mapping[str, object]]:
     """The adversarial examples are the greedy search's, against the undefended model in PyTorch."""
     reviews = Data("amazon", max_words=30)
-    attacks = lab.run(Attack(Victim(SST2), reviews, Recipe("greedy", max_queries=80), n=texts // 4))
+    attacks = lab.run(Attack(Victim(SST2), reviews, Recipe("greedy", max_queries=80), n=min(texts, ATTACKED)))
     clean = [(row.text, row.label) for row in reviews.texts(texts)]
     adversarial = []
     for place, edits in attacks[attacks.outcome == "success"].edits.items():
@@ -84,7 +85,7 @@ def accuracy_rows(sessions: Mapping[str, Any], tokenizer: Any, lab: Lab, texts: 
 
 
 def main() -> None:
-    settings = options(__doc__, pairs=15, texts=400)
+    settings = options(__doc__, pairs=15, texts=250)
     torch.set_num_threads(1)
     model, tokenizer = AutoModelForSequenceClassification.from_pretrained(SST2), AutoTokenizer.from_pretrained(SST2)
     with TemporaryDirectory() as folder:
