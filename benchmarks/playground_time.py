@@ -15,7 +15,7 @@ SENTENCE = (
     "This beautiful and moving film has a brilliant cast, a witty script, gorgeous music "
     "and a truly wonderful, satisfying ending."
 )
-ATTACKERS = {
+ATTACKERS: dict[str, dict[str, object]] = {
     "no defence": {"defence": None, "repeats": 1},
     "defended, asking once": {"defence": DEFENCES[0], "repeats": 1},
     "defended, repeating": {"defence": DEFENCES[0], "repeats": REPEATS},

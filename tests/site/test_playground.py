@@ -250,7 +250,7 @@ def test_only_the_repeating_attacker_sees_through_a_lucky_answer(page):
     search = """async (repeats) => {
         const { attack } = await import("../_static/playground/search.js");
         let queries = 0;
-        const ask = () => (++queries === 3 * repeats ? -100 : 1);
+        const ask = () => (++queries === 2 * repeats ? -100 : 1);
         const candidates = () => ["other"];
         const rest = { isPositive: true, seconds: 3600, isStopped: () => false, onProgress: () => {} };
         const result = await attack({ text: "word", repeats, ask, candidates, ...rest });

@@ -17,7 +17,7 @@ const lines = (() => {
     if (outcome === "time") return `its ten seconds ran out after ${counted(queries, "query", "queries")}`;
     if (outcome === "queries") return `it used all of its ${queries} queries`;
     if (!swaps.length) return "it found no swap that makes the model less sure";
-    return `even the best of its attempts, with ${counted(swaps.length, "changed word")}, left the answer as it was`;
+    return `it changed ${counted(swaps.length, "word")}, and has no more swaps that it may make`;
   }
 
   function attacked(search) {

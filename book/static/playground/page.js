@@ -112,8 +112,6 @@
   async function search({ step, view, defence, repeats }) {
     function showProgress(progress) {
       let doing = "Trying synonyms and typos";
-      if (progress.deleting) doing = "Deleting one word at a time, to see which matter";
-      if (progress.attempt > 1) doing = `Attempt ${progress.attempt}, with other words`;
       if (progress.queries) doing += `: query ${progress.queries}`;
       const parts = [views.sentence(progress), views.caption(doing)];
       if (Number.isFinite(progress.margin)) parts.push(views.answer(progress.margin, original.isPositive));

@@ -1,16 +1,13 @@
-// A greedy black-box attack. It ranks the words by how much deleting each one matters. Then it takes them in that
-// order, and swaps each for the candidate that lowers the model's confidence most, until the answer flips.
-// If that fails, it starts again with other candidates, for as long as its budget lasts.
+// A greedy black-box attack, like the lab's. It keeps an estimate of each swap's harm: how far the swap lowers the
+// right answer's lead. Each step tries the swaps with the highest estimates, and makes the best one.
 
 import { splitWords } from "./words.js";
 
 const MAX_QUERIES = 400;
 const MAX_CHANGED = 0.25; // of the words, rounded up
-const RANKING_SHARE = 0.5; // of the queries and of the time, so that a long text leaves some for the swaps
+const FIRST_SHARE = 0.5; // of the queries and of the time, for the first step, which tries every swap if it can
+const SWAPS_PER_STEP = 24; // after the first step
 const CONFIRMING_QUERIES = 10;
-const MAX_ATTEMPTS = 8;
-const SKIPPED_SHARE = 0.25; // of the words in each later attempt, so that words of lower rank get a turn
-const PAUSE = 300; // milliseconds after each swap of the first attempt, which is otherwise too quick to follow
 
 class OutOfBudget extends Error {}
 
@@ -24,17 +21,16 @@ export async function attack({ text, isPositive, repeats, seconds, ask, candidat
   const maxChanged = Math.ceil(MAX_CHANGED * places.length);
   let queries = 0;
   let slowestQuery = 0;
-  // `lead` is the right answer's lead on the attempt's text. Below 0, the model is fooled.
-  let attempt = { number: 0, swaps: [], lead: Infinity };
-  let best = attempt;
+  const swaps = [];
+  let lead = Infinity; // the right answer's lead on the current text; below 0, the model is fooled
 
   const elapsed = () => (performance.now() - started) / 1000;
   const asMargin = (value) => (isPositive ? value : -value);
-  const report = ({ swaps, lead }, more) => ({ original, swaps, queries, margin: asMargin(lead), ...more });
+  const report = (more) => ({ original, swaps, queries, margin: asMargin(lead), ...more });
 
-  function textWith(swaps) {
+  function textWith(...more) {
     const pieces = [...original];
-    for (const { place, word } of swaps) pieces[place] = word;
+    for (const { place, word } of [...swaps, ...more]) pieces[place] = word;
     return pieces.join("");
   }
 
@@ -58,53 +54,50 @@ export async function attack({ text, isPositive, repeats, seconds, ask, candidat
     return value;
   }
 
-  async function rankWords() {
-    const ranked = [];
+  // Every word's first candidate comes before any word's second, so a first step that is cut short is still fair.
+  function allOptions() {
+    const options = [];
     for (const place of places) {
-      if (!candidates(original[place]).length) continue;
-      onProgress(report(attempt, { deleting: place }));
-      ranked.push({ place, leadWithout: await leadOn(textWith([{ place, word: "" }])) });
-      if (queries > RANKING_SHARE * MAX_QUERIES || elapsed() > RANKING_SHARE * seconds) break;
+      for (const [turn, word] of candidates(original[place]).entries()) options.push({ place, word, turn, harm: 0 });
     }
-    ranked.sort((one, other) => one.leadWithout - other.leadWithout);
-    return ranked.map(({ place }) => place);
+    return options.sort((one, other) => one.turn - other.turn);
   }
 
-  // Returns whether any candidate lowered the lead.
-  async function swapWord(place) {
-    const before = attempt;
-    for (const word of candidates(original[place])) {
-      onProgress(report(attempt, { trying: { place, word }, attempt: attempt.number }));
-      const candidate = textWith([...before.swaps, { place, word }]);
-      const lead = await confirmed(candidate, await leadOn(candidate));
-      if (lead >= attempt.lead) continue;
-      attempt = { ...before, lead, swaps: [...before.swaps, { place, word, margin: asMargin(lead) }] };
-      if (lead < best.lead) best = attempt;
-      if (lead < 0) break;
+  // Measures the harm of the first few options, and returns them. It ends early at one that fools the model.
+  async function tryOptions(options, isFirstStep) {
+    const affordable = Math.ceil((MAX_QUERIES - queries) / repeats / (maxChanged - swaps.length));
+    let width = Math.max(1, Math.min(SWAPS_PER_STEP, affordable));
+    if (isFirstStep) width = (FIRST_SHARE * MAX_QUERIES) / repeats;
+
+    const tried = [];
+    for (const option of options.slice(0, width)) {
+      onProgress(report({ trying: option }));
+      const candidate = textWith(option);
+      option.lead = await confirmed(candidate, await leadOn(candidate));
+      option.harm = lead - option.lead;
+      tried.push(option);
+      if (option.lead < 0 || (isFirstStep && elapsed() > FIRST_SHARE * seconds)) break;
     }
-    return attempt !== before;
+    return tried;
   }
 
   async function search() {
-    const cleanLead = await confirmed(text, await leadOn(text));
-    attempt.lead = cleanLead;
-    if (cleanLead < 0) return "flipped";
-
-    const ranked = await rankWords();
-    for (let number = 1; number <= MAX_ATTEMPTS; number++) {
-      attempt = { number, swaps: [], lead: cleanLead };
-      for (const place of ranked) {
-        if (number > 1 && Math.random() < SKIPPED_SHARE) continue;
-        const isSwapped = await swapWord(place);
-        if (attempt.lead < 0) return "flipped";
-        if (attempt.swaps.length === maxChanged) break;
-        if (isSwapped && number === 1 && elapsed() < seconds / 2) {
-          onProgress(report(attempt, { attempt: number }));
-          await new Promise((resume) => setTimeout(resume, PAUSE));
-        }
+    const byHarm = (one, other) => other.harm - one.harm;
+    lead = await confirmed(text, await leadOn(text));
+    let options = allOptions();
+    for (let step = 0; lead >= 0 && options.length && swaps.length < maxChanged; step++) {
+      const tried = await tryOptions(options, step === 0);
+      const [best] = tried.sort(byHarm);
+      if (best.harm > 0) {
+        lead = best.lead;
+        swaps.push({ place: best.place, word: best.word, margin: asMargin(lead) });
+        options = options.filter(({ place }) => place !== best.place); // a word changes only once
+      } else {
+        options = options.filter((option) => !tried.includes(option));
       }
+      options.sort(byHarm);
     }
-    return "words";
+    return lead < 0 ? "flipped" : "words";
   }
 
   let outcome;
@@ -114,5 +107,5 @@ export async function attack({ text, isPositive, repeats, seconds, ask, candidat
     if (!(error instanceof OutOfBudget)) throw error;
     outcome = error.message;
   }
-  return report(best, { outcome, text: textWith(best.swaps), seconds: elapsed() });
+  return report({ outcome, text: textWith(), seconds: elapsed() });
 }

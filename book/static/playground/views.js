@@ -60,13 +60,12 @@ const views = (() => {
   }
 
   // A search's sentence, with the swaps that it has made and the one that it is trying.
-  function sentence({ original, swaps, trying, deleting }) {
+  function sentence({ original, swaps, trying }) {
     const pieces = [...original];
     const swapped = ({ place, word }, className) =>
       element("span", className, element("del", "", original[place]), " ", element("ins", "", word));
     for (const swap of swaps) pieces[swap.place] = swapped(swap, "");
     if (trying) pieces[trying.place] = swapped(trying, "pg-trying");
-    if (deleting) pieces[deleting] = element("del", "pg-trying", original[deleting]);
     return element("p", "pg-sentence", ...pieces);
   }
 

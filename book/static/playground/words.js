@@ -36,7 +36,7 @@ function inCaseOf(word, synonym) {
   return synonym;
 }
 
-// `table` is words.json. Returns a function that gives a few synonyms and typos of a word, drawn afresh each time.
+// `table` is words.json. Returns a function that gives a few typos and synonyms of a word, drawn afresh each time.
 export function candidatesFrom(table) {
   const synonyms = new Map(Object.entries(table.synonyms));
   const crude = new Set(table.crude);
@@ -45,6 +45,6 @@ export function candidatesFrom(table) {
     const lower = word.toLowerCase();
     const typos = typosOf(word).filter((typo) => typo !== word && !crude.has(typo.toLowerCase()));
     const chosen = sample(synonyms.get(lower) ?? [], SYNONYMS_PER_WORD);
-    return [...chosen.map((synonym) => inCaseOf(word, synonym)), ...sample(typos, TYPOS_PER_WORD)];
+    return [...sample(typos, TYPOS_PER_WORD), ...chosen.map((synonym) => inCaseOf(word, synonym))];
   };
 }
