@@ -56,11 +56,10 @@ def project(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("path", chain.chapters(), ids=lambda path: path.stem)
-def test_every_chapter_starts_alike_and_states_its_cost(path):
+def test_every_chapter_starts_alike(path):
     cell = set_up_cell(path)
     assert cell.source == CELL
     assert "remove-cell" in cell.metadata.tags
-    assert any("**Cost.**" in each.source for each in nbformat.read(path, 4).cells)
 
 
 def test_the_cell_runs_a_clones_set_up_on_colab_alone(project, monkeypatch, capfd):

@@ -44,11 +44,17 @@ def pasted(report, loaded=False, **names):
 def test_it_decides_and_attacks_no_more_texts_than_that_takes(decided):
     _, out, summary = decided
     assert summary["recommendation"]["verdict"] in ("use", "transfer_only", "do_not_use")
-    assert summary["n"] in stopping.looks(summary["n_at_most"], classes=2)[:-1]
+    assert summary["n"] in stopping.looks(summary["n_at_most"], classes=2)
     attacks = [file.read_text().count('"outcome"') for file in out.glob("records/*/greedy-*.jsonl")]
     assert attacks == [summary["n"]] * 2
     assert DynamicAttention(**summary["setting"]) == FOR_CLASSIFIERS
     assert summary["defences"]["none"]["asr_m"] == 1
+
+
+def test_a_clear_answer_ends_it_at_the_first_look(decided, model, tmp_path, monkeypatch):
+    monkeypatch.setattr(stopping, "decide", lambda *_, **__: "do_not_use")
+    summary = audit(model, decided[0], max_drop=0.05, out=shutil.copytree(decided[1], tmp_path / "out"))
+    assert summary["n"] == 40 < summary["n_at_most"]
 
 
 def test_no_control_character_acts_in_the_report(decided):
