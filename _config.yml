@@ -39,7 +39,10 @@ sphinx:
       - sitetools.results
       - sitetools.search
     autodoc_member_order: bysource
-    autodoc_typehints: none
+    autodoc_typehints: description
+    autodoc_typehints_description_target: documented
+    python_use_unqualified_type_names: true
+    napoleon_use_ivar: true
     bibtex_bibfiles: [book/references.bib]
     bibtex_reference_style: author_year
     copybutton_prompt_text: ">>> |\\.\\.\\. "

@@ -85,7 +85,8 @@ def changes(before: str, after: str) -> Markup:
     """The new text, with each changed word marked and the old one struck out before it."""
     old, new = (re.findall(r"\s+|[^\s.,:;!?()\"]+|.", text) for text in (before, after))
     parts = []
-    for kind, a, b, c, d in SequenceMatcher(None, old, new, autojunk=False).get_opcodes():
+    # Spaces count as junk, or they would pair the wrong words once a typo has split one.
+    for kind, a, b, c, d in SequenceMatcher(str.isspace, old, new, autojunk=False).get_opcodes():
         was, now = escape("".join(old[a:b])), escape("".join(new[c:d]))
         parts.append(
             now if kind == "equal" else f'<del style="opacity:.6">{was}</del> <mark style="{_MARK}">{now}</mark>'

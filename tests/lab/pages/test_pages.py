@@ -84,3 +84,8 @@ def test_chapters_import_from_six_documented_modules():
     }
     documented = re.findall(r"^\| `(dynattn_lite\S*)` \|", paths.bundled("book", "lab.md").read_text(), re.MULTILINE)
     assert used == set(documented) and len(used) <= 6
+
+
+def test_a_split_word_does_not_pair_the_words_after_it_wrongly():
+    marked = display.changes("the room was clean , and warm", "the ro om wus white , and warm")
+    assert re.findall(r">([^<]+)</(?:del|mark)>", marked) == ["room was clean", "ro om wus white"]
