@@ -48,7 +48,7 @@ def check_adapter_is_whole(model: Any) -> None:
     if not config.base_model_name_or_path or not isinstance(base, transformers.PreTrainedModel) or base.can_generate():
         return
     try:
-        with torch.random.fork_rng(devices=[]), _quiet():
+        with torch.random.fork_rng(devices=[]), quiet_loading():
             _, new_weights = _load_base(type(base), config.base_model_name_or_path, base.config.id2label, {})
     except OSError:  # the base is out of reach for now, which is no reason to lose the adapter
         return
@@ -111,8 +111,8 @@ def _check_saved(new_weights: list[str], saved_keys: Iterable[str], base_name: s
 
 
 @contextmanager
-def _quiet() -> Iterator[None]:
-    """Hides transformers' advice to train the new weights of a model that is only being looked at."""
+def quiet_loading() -> Iterator[None]:
+    """Hides transformers' advice to train a model's new weights, for a caller that deals with those itself."""
     level = transformers.logging.get_verbosity()
     transformers.logging.set_verbosity_error()
     try:

@@ -1,8 +1,7 @@
 """Loading models. Only safetensors are read, and no code that comes with a model is run."""
 
 import copy
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +11,7 @@ from safetensors import SafetensorError
 from transformers import AutoConfig, AutoModel, AutoModelForSeq2SeqLM, AutoModelForSequenceClassification, AutoTokenizer
 
 from ... import saving
+from ...saving.adapters import quiet_loading
 from . import adapters
 
 # These number their positions from after the padding index, which a tokenizer with no stated limit does not know.
@@ -197,7 +197,7 @@ def _from_pretrained(auto_class: Any, name: str, **options: Any) -> tuple[Any, l
     if "config" not in options:
         options["config"] = read_config(name)
     try:
-        with _quiet():
+        with quiet_loading():
             model, report = auto_class.from_pretrained(
                 name,
                 dtype=torch.float32,
@@ -220,14 +220,3 @@ def _from_pretrained(auto_class: Any, name: str, **options: Any) -> tuple[Any, l
     for key in report["mismatched_keys"]:
         untrained.append(key if isinstance(key, str) else key[0])  # transformers 5 adds the two shapes
     return model, untrained
-
-
-@contextmanager
-def _quiet() -> Iterator[None]:
-    """A new head is expected here, and a missing one is an error, so the advice about it is noise."""
-    level = transformers.logging.get_verbosity()
-    transformers.logging.set_verbosity_error()
-    try:
-        yield
-    finally:
-        transformers.logging.set_verbosity(level)
