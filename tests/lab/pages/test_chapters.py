@@ -196,7 +196,7 @@ def test_a_chapter_on_a_file_measures_its_texts_and_judges_no_claim_of_the_paper
         code_of("three_threat_models"), profile="smoke", data=own_file, model=classifier, attacks="pwws", jobs=1
     )
     assert set(run["results"].data) == {"My Reviews, 2.csv"} and not run["claims"]
-    tested, choosing = run["results"].one("ACC", defence="none").records, run["texts"].part("validation").texts()
+    tested, choosing = run["results"].one("ACC", defence="none").records, run["reviews"].part("validation").texts()
     assert set(tested.text) <= {each.id for each in Data.from_file(own_file).texts()} - {each.id for each in choosing}
     assert not any("Reviews" in file.read_text() + str(file) for file in tmp_path.glob("runs/*/records/*/*.jsonl"))
 
@@ -213,7 +213,7 @@ def test_only_the_papers_setting_gets_verdicts(monkeypatch, tmp_path, shown):
     papers = studies.paper_setting
     monkeypatch.setattr(studies, "paper_setting", lambda tuning, beta=0.2, *m: papers(tuning, beta, *m))
     judged = {claim for claim, verdict in verdicts(beta=0).items() if verdict != "other setting"}
-    assert judged == {"prefix: undefended, more query attacks win than after fine-tuning"}
+    assert judged == {"prefix: undefended, more query attacks succeed than after fine-tuning (ASR_Q)"}
     assert "other setting" in (tmp_path / "runs/book/claims/three_threat_models.csv").read_text()
 
 
