@@ -41,7 +41,8 @@ def trace(classifier: DefendedClassifier, batch: Mapping[str, Tensor], settings:
 
 def _sort(values: Any, stable: bool | None = None, dim: int = -1, descending: bool = False) -> Any:
     """ONNX has no sort. Its TopK breaks ties by position, as a stable sort does."""
-    length = opset18.Gather(opset18.Shape(values), opset18.Constant(value_ints=[dim]))
+    axis: Any = opset18.Constant(value_ints=[dim])
+    length = opset18.Gather(opset18.Shape(values), axis)
     return opset18.TopK(values, length, axis=dim, largest=descending)
 
 

@@ -15,6 +15,7 @@ _MARK = "background:#f6c26b;color:#000;border-radius:3px;padding:0 2px"
 # These classes keep MathJax from reading a text's dollar signs as mathematics.
 NO_MATHS = "tex2jax_ignore mathjax_ignore"
 _PIXELS_PER_INCH = 115
+_WORD = re.compile(r'\s*(?:[^\s.,:;!?()"]+|\S)')  # or a punctuation mark, with the space before it
 
 
 class Markup(str):
@@ -83,15 +84,24 @@ def show_html(html: str, folded_under: str = "") -> None:
 
 def changes(before: str, after: str) -> Markup:
     """The new text, with each changed word marked and the old one struck out before it."""
-    old, new = (re.findall(r"\s+|[^\s.,:;!?()\"]+|.", text) for text in (before, after))
+    old, new = _WORD.findall(before), _WORD.findall(after)
+    matcher = SequenceMatcher(None, list(map(str.strip, old)), list(map(str.strip, new)), autojunk=False)
     parts = []
-    # Spaces count as junk, or they would pair the wrong words once a typo has split one.
-    for kind, a, b, c, d in SequenceMatcher(str.isspace, old, new, autojunk=False).get_opcodes():
-        was, now = escape("".join(old[a:b])), escape("".join(new[c:d]))
-        parts.append(
-            now if kind == "equal" else f'<del style="opacity:.6">{was}</del> <mark style="{_MARK}">{now}</mark>'
-        )
-    return Markup("".join(parts))
+    for kind, old_start, old_end, new_start, new_end in matcher.get_opcodes():
+        was, now = old[old_start:old_end], new[new_start:new_end]
+        if kind == "equal":
+            parts.append(escape("".join(now)))
+        elif len(was) == len(now):
+            parts.extend(map(_marked, was, now))
+        else:  # a typo has split a word, so the words do not pair
+            parts.append(_marked("".join(was), "".join(now)))
+    return Markup("".join(parts).strip())
+
+
+def _marked(was: str, now: str) -> str:
+    space = " " if (now or was)[0].isspace() else ""
+    struck = f'<del style="opacity:.6">{escape(was.strip())}</del>'
+    return f'{space}{struck} <mark style="{_MARK}">{escape(now.strip())}</mark>'
 
 
 def quote(text: Markup, caption: str, ref: str = "") -> None:
