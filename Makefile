@@ -93,8 +93,8 @@ gpu-check:
 # TextAttack holds .venv to transformers 4, so the newest release is laid over it in a folder of its own.
 newest-transformers: setup
 	$(INSTALL) $(if $(UV),,--no-warn-conflicts) --upgrade --target .venv/newest "transformers>=5,<6"
-	PYTHONPATH=.venv/newest $(BIN)/python -c "import transformers as t; print(t.__version__); assert t.__version__[0] == '5'"
-	PYTHONPATH=.venv/newest $(BIN)/pytest --quiet tests/core tests/lab/serving tests/lab/auditing/test_without_textattack.py
+	PYTHONPATH=$(CURDIR)/.venv/newest $(BIN)/python -c "import transformers as t; print(t.__version__); assert t.__version__[0] == '5'"
+	PYTHONPATH=$(CURDIR)/.venv/newest $(BIN)/pytest --quiet tests/core tests/lab/serving tests/lab/auditing/test_without_textattack.py
 
 smoke: $(SMOKE_PARTS)
 	$(MAKE) smoke-site

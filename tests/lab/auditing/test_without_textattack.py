@@ -5,12 +5,15 @@ import subprocess
 import sys
 
 import toy_filter
+import transformers
 
 PROGRAM = """
 import sys
 sys.modules.update(textattack=None, nltk=None, flair=None)
+import transformers
 from dynattn_lite.lab.cli import main
 
+assert transformers.__version__ == sys.argv[1]
 assert main(["audit", "filter", "mail.csv", "--n", "4", "--jobs", "1"]) == 0
 assert main(["audit", "filter", "mail.csv", "--attack", "pwws", "--out", "other"]) == 1
 assert main("harden filter mail.csv --out hardened --epochs 1 --n 4 --jobs 1".split()) == 0
@@ -20,7 +23,8 @@ assert main("harden filter mail.csv --out hardened --epochs 1 --n 4 --jobs 1".sp
 def test_audit_and_harden_need_no_textattack(tmp_path):
     toy_filter.save(tmp_path / "filter")
     toy_filter.write(tmp_path / "mail.csv", toy_filter.messages(100))
-    ran = subprocess.run([sys.executable, "-c", PROGRAM], cwd=tmp_path, capture_output=True, text=True)
+    command = [sys.executable, "-c", PROGRAM, transformers.__version__]
+    ran = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert ran.returncode == 0, ran.stderr
     assert "pwws needs TextAttack" in ran.stderr
     for file, model in (("audit/summary.json", "none"), ("hardened/audit/summary.json", "hardened")):
