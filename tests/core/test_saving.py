@@ -359,6 +359,38 @@ def test_the_hardened_mark_ends_with_its_weights(tmp_path):
         load(tmp_path)
 
 
+def train_one_step(net):
+    trainable = [weight for weight in net.parameters() if weight.requires_grad]
+    net(**INPUTS).logits.square().sum().backward()
+    torch.optim.AdamW(trainable, lr=1e-5).step()
+
+
+@pytest.mark.parametrize("origin", ["harden", "load", "adapter"])
+def test_a_hardened_model_that_is_trained_further_saves_as_an_ordinary_one(origin, tmp_path):
+    net = lora_on_a_saved_base(tmp_path) if origin == "adapter" else tiny.model()
+    mark_hardened(net, tiny.tokenizer())
+    net.save_pretrained(tmp_path / "earlier")
+    if origin == "load":
+        net, _ = load(tmp_path / "earlier")
+    train_one_step(net)
+
+    for folder in (tmp_path / "new", tmp_path / "earlier"):
+        with pytest.warns(UserWarning, match="changed since it was hardened"):
+            net.save_pretrained(folder)
+        with pytest.raises(ValueError, match="use from_pretrained"):
+            load(folder)
+        tiny.assert_close(tiny.logits(CLASSIFIER.from_pretrained(folder), INPUTS), tiny.logits(net, INPUTS))
+        assert transformers.AutoTokenizer.from_pretrained(folder).get_vocab() == tiny.tokenizer().get_vocab()
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float64])
+def test_gradients_and_another_precision_leave_a_model_hardened(dtype, tmp_path):
+    mark_hardened(net := tiny.model(), tiny.tokenizer())
+    net(**INPUTS).logits.sum().backward()
+    net.to(dtype).save_pretrained(tmp_path)
+    assert load(tmp_path)[0].dtype == dtype
+
+
 @pytest.mark.parametrize("adapted", [False, True])
 def test_a_pickled_hardened_model_needs_nothing_of_ours(adapted, tmp_path):
     net = lora_on_a_saved_base(tmp_path) if adapted else tiny.model()
