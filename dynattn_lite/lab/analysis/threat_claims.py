@@ -28,7 +28,7 @@ _KEPT = 0.05  # accuracy counts as kept unless its change is so much worse than 
 def threat_claims(ref: str, ours: Results, theirs: pd.DataFrame, victim: str, subject: str = "") -> Iterator[Claim]:
     """Attack by attack. `theirs` is from `paper_rows`, and `subject` stands for the victim in the wording."""
     its, subject = ours.only(victim=victim), subject or victim
-    attacks = _shared_attacks(its, theirs, victim)
+    attacks = [each for each in its["attack"].unique() if (victim, each, "none") in theirs.index]
     if not attacks or ON not in set(its["defence"]):
         return
     claim = partial(Claim, ref, data=its["data"].iloc[0], victim=victim)
@@ -48,7 +48,7 @@ def threat_claims(ref: str, ours: Results, theirs: pd.DataFrame, victim: str, su
         if measure == "ASR_Q" and not paper <= -_LEAST_CLAIMED_FALL:
             continue
         yield claim(
-            says=_worded(words, paper),
+            says=words.format("fewer" if paper < 0 else "more"),
             paper=paper,
             ours=its.change(measure, one, other, attack=attack),
             attack=attack,
@@ -65,46 +65,3 @@ def ruin(cost: Estimate) -> str:
     if cost.value < -RUINOUS:
         return f"the setting loses {-100 * cost.value:.0f} points of clean accuracy"
     return ""
-
-
-def query_claims(ref: str, ours: Results, theirs: pd.DataFrame, victim: str) -> Iterator[Claim]:
-    """Which defence, and which victim, does better under queries, averaged over the attacks that both sides ran."""
-    attacks = _shared_attacks(ours, theirs, victim)
-    if not attacks:
-        return
-    measured = ours.grid(["victim", "defence"], measure="ASR_Q", attack=attacks)["ASR_Q"].dropna()
-    reported = theirs.query("attack in @attacks")["ASR_Q"].groupby(["victim", "defence"]).mean()
-
-    of_dropout = "{} query attacks succeed against dropout than against dynamic attention (ASR_Q)"
-    of_tuning = "undefended, {} query attacks succeed than after fine-tuning (ASR_Q)"
-    pairs = {of_dropout: ((victim, "dropout"), (victim, ON))}
-    if victim not in ("fine", "larger"):
-        pairs[of_tuning] = ((victim, "none"), ("fine", "none"))
-
-    for words, (one, other) in pairs.items():
-        if one not in measured.index or other not in measured.index:
-            continue
-        paper, doubt = reported[one] - reported[other], ""
-        if ON in other:
-            doubt = ruin(ours.change("ACC", ON, victim=victim))
-        yield Claim(
-            ref,
-            says=_worded(words, paper),
-            paper=paper,
-            ours=measured[one] - measured[other],
-            data=ours["data"].iloc[0],
-            victim=victim,
-            defence=one[1],
-            against=other[1],
-            measure="ASR_Q",
-            subject=victim,
-            doubt=doubt,
-        )
-
-
-def _shared_attacks(ours: Results, theirs: pd.DataFrame, victim: str) -> list[str]:
-    return [each for each in ours["attack"].unique() if (victim, each, "none") in theirs.index]
-
-
-def _worded(words: str, paper: float) -> str:
-    return words.format("fewer" if paper < 0 else "more")

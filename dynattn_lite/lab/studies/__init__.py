@@ -7,7 +7,7 @@ from ..analysis.benchmarks import benchmark_table
 from ..analysis.grids import Grid
 from ..analysis.paper import paper_rows, paper_table, with_larger
 from ..analysis.scorecard import FALLS, RISES, Claim, tested_at, verdicts
-from ..analysis.threat_claims import query_claims, ruin, threat_claims
+from ..analysis.threat_claims import ruin, threat_claims
 from ..contest import PAPER_DRAWS, chosen
 from .settings import GRID, choose_setting, paper_defences, paper_setting
 
@@ -28,7 +28,6 @@ __all__ = [
     "paper_rows",
     "paper_setting",
     "paper_table",
-    "query_claims",
     "ruin",
     "tested_at",
     "threat_claims",

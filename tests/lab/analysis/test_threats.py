@@ -8,7 +8,7 @@ import pytest
 
 from dynattn_lite.lab import Profile, metrics
 from dynattn_lite.lab.pages import bars, threats
-from dynattn_lite.lab.studies import Claim, paper_rows, query_claims, threat_claims, verdicts
+from dynattn_lite.lab.studies import Claim, paper_rows, threat_claims, verdicts
 
 QUERIED = ["ASR_D", "ASR_Q", "Query", "ACC under attack"]
 THEIRS = paper_rows("amazon")
@@ -62,21 +62,13 @@ def test_only_attacks_are_ever_averaged(ours):
         ours.one("ASR_S", defence="misspelt")
 
 
-def test_claims_on_queries_average_the_same_attacks_on_both_sides(ours):
-    of_dropout, of_victims = query_claims("Table IV", ours, THEIRS, "prefix")
-    assert of_victims.paper == pytest.approx((0.7848 + 0.8819) / 2 - (0.4753 + 0.6129) / 2)  # without TextBugger
-    assert (of_victims.ours.value, of_dropout.ours.value) == pytest.approx((0.1, 0.2))
-    assert (of_dropout.victim, of_dropout.defence, of_dropout.measure) == ("prefix", "dropout", "ASR_Q")
-
-
 def test_no_claim_rests_on_a_query_attack_that_was_not_run(ours):
     def claimed(*spared):
         its = unqueried(ours, *spared)
-        return {each.claim for find in (threat_claims, query_claims) for each in find("", its, THEIRS, "prefix")}
+        return {each.claim for each in threat_claims("", its, THEIRS, "prefix")}
 
     assert claimed() - claimed("dropout", "fusion") == {
         "prefix, pwws: with dropout added, fewer adversarial examples work on a fresh draw (ASR_D)",
-        "prefix: fewer query attacks succeed against dropout than against dynamic attention (ASR_Q)",
     }
     assert claimed("dropout", "fusion") - claimed("dropout", "fusion", "dynamic attention") == {
         "prefix, pwws: fewer adversarial examples from query attacks work on a fresh draw (ASR_D)",
@@ -157,14 +149,6 @@ def test_a_setting_of_ones_own_is_not_forced_on_the_other_victims(setting):
     assert book.kinds("amazon", None, (None,) * 3) == book.amazon_tunings
 
 
-def test_a_comparison_is_worded_in_the_papers_direction(ours):
-    prompt = ours.replace({"victim": {"prefix": "prompt"}})
-    assert [next(query_claims("", prompt, THEIRS, victim)).claim for victim in ("fine", "prompt")] == [
-        "fine: fewer query attacks succeed against dropout than against dynamic attention (ASR_Q)",
-        "prompt: more query attacks succeed against dropout than against dynamic attention (ASR_Q)",
-    ]
-
-
 def test_a_missing_bar_cannot_pass_for_zero():
     figure, ax = plt.subplots()
     bars(pd.DataFrame({"none": [tenths(0), None, metrics.share([])]}), label="ASR_Q", ax=ax)
@@ -177,8 +161,3 @@ def test_a_missing_bar_cannot_pass_for_zero():
 def test_the_larger_bert_stands_beside_the_papers_fine_tuned_rows(corpus):
     rows = paper_rows(corpus)
     pd.testing.assert_frame_equal(rows.loc["larger"], rows.loc["fine"])
-
-
-def test_the_paper_is_not_credited_with_comparing_two_fine_tuned_models(ours):
-    claims = query_claims("", ours.replace({"victim": {"prefix": "larger"}}), THEIRS, "larger")
-    assert [(each.defence, each.against) for each in claims] == [("dropout", "dynamic attention")]
