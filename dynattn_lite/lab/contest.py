@@ -97,9 +97,9 @@ class Contest:
         draws = self._times(self.draws.transfer, setting)
         return Replay(self.attack(recipe), setting, draws=draws, successes_only=True)
 
-    def resubmit(self, recipe: Recipe, setting: Setting, tries: int = 0, successes_only: bool = True) -> Replay:
+    def resubmit(self, recipe: Recipe, setting: Setting, successes_only: bool = True) -> Replay:
         """The same, sent again and again, for ASR_M."""
-        tries, vary = tries or self.draws.tries, self.draws.vary
+        tries, vary = self.draws.tries, self.draws.vary
         return Replay(self.attack(recipe), setting, draws=tries, successes_only=successes_only, vary=vary)
 
     def try_out(

@@ -10,9 +10,9 @@ def paper_table(name: str) -> pd.DataFrame:
     return pd.read_csv(paths.bundled("data", "paper", f"{name}.csv"))
 
 
-def with_larger(rows: pd.DataFrame, tuning: str = "tuning") -> pd.DataFrame:
+def with_larger(rows: pd.DataFrame) -> pd.DataFrame:
     """The paper's rows, with the fine-tuned ones again as ``larger``: two of our BERTs stand in for its one."""
-    return pd.concat([rows, rows[rows[tuning] == "fine"].assign(**{tuning: "larger"})], ignore_index=True)
+    return pd.concat([rows, rows[rows["tuning"] == "fine"].assign(tuning="larger")], ignore_index=True)
 
 
 def paper_rows(corpus: str) -> pd.DataFrame:

@@ -18,10 +18,10 @@ _TITLES = {
 }
 
 
-def figure(ours: Results, theirs: pd.DataFrame, victim: str, defences: Sequence[str] = DEFENCES[:4]) -> Figure:
+def figure(ours: Results, theirs: pd.DataFrame, victim: str) -> Figure:
     """One victim, averaged over the attacks. Clean accuracy is there too, so that damage cannot pass for defence."""
     names = _names(ours.only(victim=victim))
-    measured = ours.grid(victim=victim, measure=_TITLES).reindex(list(defences)).rename(index=names)
+    measured = ours.grid(victim=victim, measure=_TITLES).reindex(list(DEFENCES[:4])).rename(index=names)
     reported = _of(theirs, victim, _attacks(ours)).groupby("defence").mean().rename(index=names)
     bars, diamonds = {}, {}
     for measure, title in _TITLES.items():

@@ -5,7 +5,6 @@ from typing import Any, TypeVar
 
 import pandas as pd
 
-from ..data.training_texts import TrainingTexts
 from ..experiments.base import Case, Experiment, Record
 from ..experiments.queries import word_list
 from ..serving import serve
@@ -18,9 +17,9 @@ _Key = TypeVar("_Key", bound=Hashable)
 class InMemory:
     """Runs experiments as `Lab` does, on this model, whatever victim they name."""
 
-    def __init__(self, model: Any, tokenizer: Any, training: TrainingTexts | None = None) -> None:
+    def __init__(self, model: Any, tokenizer: Any) -> None:
         # One text's few draws would leave a CPU half idle too.
-        self._service = serve(model, tokenizer, training=training, fills_batches=True)
+        self._service = serve(model, tokenizer, fills_batches=True)
         self._records: dict[tuple[str, int], list[Record]] = {}
 
     def run(self, experiments: Mapping[_Key, Experiment]) -> dict[_Key, pd.DataFrame]:

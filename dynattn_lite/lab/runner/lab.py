@@ -56,10 +56,9 @@ class Lab:
         self.folders = [self.out / "records"]
         if not fresh:
             self.folders.append(paths.bundled("data", "results"))
-        self.foreseen = set(foreseen)
         self._ledger = ledger
         self.measurer = Workers(
-            self.folders, jobs=jobs, scheduler=scheduler, precision=precision, foreseen=self.foreseen
+            self.folders, jobs=jobs, scheduler=scheduler, precision=precision, foreseen=set(foreseen)
         )
 
     @property

@@ -1,6 +1,5 @@
 """The paper's settings, figures and claims, and how ours are chosen and judged."""
 
-from ...defences.recommended import FOR_CLASSIFIERS
 from ...defences.recommended import FOR_GENERATORS as GENERATION_SETTING
 from ..analysis import backdoors, triggers
 from ..analysis.benchmarks import benchmark_table
@@ -9,13 +8,11 @@ from ..analysis.paper import paper_rows, paper_table, with_larger
 from ..analysis.scorecard import FALLS, RISES, Claim, tested_at, verdicts
 from ..analysis.threat_claims import ruin, threat_claims
 from ..contest import PAPER_DRAWS, chosen
-from .settings import GRID, choose_setting, paper_defences, paper_setting
+from .settings import choose_setting, paper_defences, paper_setting
 
 __all__ = [
     "FALLS",
-    "FOR_CLASSIFIERS",
     "GENERATION_SETTING",
-    "GRID",
     "PAPER_DRAWS",
     "RISES",
     "Claim",

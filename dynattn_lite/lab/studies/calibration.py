@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import chain, zip_longest
 from numbers import Real
-from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -51,7 +50,7 @@ class Trial(NamedTuple):
     change: Estimate  # in clean accuracy
     fooled: Estimate  # ASR_S
     affordable: bool
-    by_class: Mapping[str, Estimate] = MappingProxyType({})  # the change in each class's recall
+    by_class: Mapping[str, Estimate]  # the change in each class's recall
 
 
 class Calibration(NamedTuple):
