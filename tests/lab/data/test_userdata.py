@@ -87,8 +87,8 @@ SAME = {
     "cr": CLEAN.replace("\n", "\r"),
     "cr-cr-lf": delimited(lineterminator="\r\r\n"),
     "gzip": gzip.compress(CLEAN.encode()),
-    **{f"parted by {each!r}": delimited(delimiter=each) for each in "\t;|@~"},
-    **{f"no header, {each!r}": delimited(ROWS, delimiter=each) for each in ",\t;|@"},
+    **{f"parted by {each!r}": delimited(delimiter=each) for each in "\t;|"},
+    **{f"no header, {each!r}": delimited(ROWS, delimiter=each) for each in ",\t;|"},
     "all quoted": delimited(quoting=csv.QUOTE_ALL),
     "quoted tsv": delimited(delimiter="\t", quoting=csv.QUOTE_NONNUMERIC),
     "sep line, rare": "sep=#\n" + delimited(delimiter="#"),
@@ -140,6 +140,10 @@ UNSURE = {
     "odd names": ("Film reviews, May\n" + delimited([("Kritik", "Urteil"), *ROWS], delimiter=";"), {"header": True}),
     "pandas numbers": (pd.DataFrame(ROWS).to_csv(), {"header": True}),
     "cover sheet": (workbook(about=[("By", "Ann")], data=[HEAD, *ROWS]), {"part": "data"}),
+    "tildes": (delimited(delimiter="~"), {"delimiter": "~"}),
+    "at signs, no header": (delimited(ROWS, delimiter="@"), {"delimiter": "@"}),
+    "class names": (FRAME.assign(label=NAMES, ok=1).to_csv(header=["text", "Urteil", "ok"]), {"label_column": 3}),
+    "a score": (FRAME.assign(score=[1, 0] * 4).to_csv(header=["text", "liked", "score"]), {"label_column": "liked"}),
     "rare delimiter": (delimited([HEAD, *ROWS], delimiter="#", quoting=csv.QUOTE_ALL), {"delimiter": "#"}),
 }
 
@@ -165,7 +169,6 @@ def test_a_column_is_not_the_label_for_having_few_values(read, classes, scores):
     ("columns", "taken"),
     [
         ({"verified": [1, 0] * 4, "film_sentiment": FRAME.label}, "film_sentiment"),
-        ({"verified": [1, 0] * 4, "Urteil": NAMES}, "Urteil"),
         ({"target": [1, 0] * 4, "label": FRAME.label}, "label"),
         ({"row_id": range(8), "liked": FRAME.label}, "liked"),
     ],
@@ -214,13 +217,20 @@ def test_quotes_that_may_belong_to_the_texts_of_a_tsv_need_a_flag(read, texts, o
         "__label__positive good, fun\n__label__negative so bad\n",
         "__label__1\tgood, fun\n__label__0\tso bad\n",
         '__label__1,"good, fun"\n__label__0,so bad\n',
-        "1 good, fun\n0 so bad\n",
         'text, label\n"good, fun", 1\nso bad, 0',
         "good, fun;pos\nso bad;neg",
     ],
 )
 def test_small_files(read, content):
     assert pairs(read(content)) == [("good, fun", 1), ("so bad", 0)]
+
+
+@pytest.mark.parametrize("texts", [["good fun", "so bad"], ["good, fun", "so bad"], ["good, fun", "10 times, no"]])
+def test_a_number_before_a_space_is_a_label_only_by_flag(read, texts):
+    content = "1 {}\r\n\r\n0 {}\r\n".format(*texts)
+    with pytest.raises(DataError, match="--delimiter"):
+        read(content)
+    assert pairs(read(content, delimiter="first-space")) == [(texts[0], 1), (texts[1], 0)]
 
 
 @pytest.mark.parametrize("first", ["42", "[1] a note", "<html> is a tag"])
@@ -243,10 +253,10 @@ def test_repeated_texts_are_not_taken_for_labels(read):
 
 
 def test_empty_cells_are_counted_and_repeats_kept(read):
-    found = read("text,label\ngood,1\n,1\n ,0\nbad,\nodd,N/A\nshort\n,\n\ngood,1.0\n")
-    assert (pairs(found), found.empty_texts, found.empty_labels) == ([("good", 1)] * 2, 2, 3)
+    found = read("text,label\ngood,1\n,1\n ,0\nbad,\nodd,N/A\n,\n\ngood,1.0\n")
+    assert (pairs(found), found.empty_texts, found.empty_labels) == ([("good", 1)] * 2, 2, 2)
     assert found.label_map == {"1": 1, "1.0": 1}
-    assert "line 7" in found.notes[0] and "No row is labelled 'NEGATIVE'." in found.notes
+    assert "No row is labelled 'NEGATIVE'." in found.notes
 
 
 def test_guesses_are_noted(read):
@@ -368,7 +378,10 @@ REFUSED = [
     ("text,text,label\ngood,fine,1\nbad,poor,0\n", "--text-column from 1 .*, 2 "),
     ("text,ann,bo\ngood,1,0\nbad,0,1\n", "--label-column from 2 .*, 3 "),
     ("id,text\n0,good\n1,bad\n", "no column seems to hold the labels"),
-    ("text,stars,verified\n" + "good,5,TRUE\nbad,1,FALSE\n" * 2, "'1', '5' in 'stars'"),
+    ("text,stars,verified\n" + "good,5,TRUE\nbad,1,FALSE\n" * 2, "--label-column from 2 .*, 3 "),
+    ("text,label\ngood,1\nit starts here\nand ends here,0\n", "line 3 has too few cells"),
+    ("1\tgood\n0\tit starts here\nand ends here\n1\tfine\n", "line 3 has 1 cells where 2"),
+    ("__label__1 it starts here\nand ends here\n__label__0 bad\n", "line 2 does not start with"),
     (delimited([("It was all right I suppose", "mixed"), *ROWS]), "--header or --no-header"),
     (delimited([("review", 1), *ROWS]), "--header or --no-header"),
     (delimited(quoting=csv.QUOTE_NONNUMERIC, doublequote=False, escapechar="\\"), 'line 4 .* write ""'),

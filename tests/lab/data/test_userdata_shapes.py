@@ -37,7 +37,10 @@ def test_a_text_that_spills_into_unnamed_columns_is_never_cut(read, head, at):
 def test_an_at_sign_parts_texts_that_hold_commas(read):
     texts = ["Sales , after tax , grew .", "The café is in town .", "Orders fell , sadly .", "Costs rose again ."]
     labels = [2, 1, 0, 0]
-    found = read("".join(f"{t}@{THREE[n]}\n" for t, n in zip(texts, labels, strict=True)).encode("cp1252"), THREE)
+    content = "".join(f"{t}@{THREE[n]}\n" for t, n in zip(texts, labels, strict=True)).encode("cp1252")
+    with pytest.raises(DataError, match="--delimiter"):
+        read(content, THREE)
+    found = read(content, THREE, delimiter="@")
     assert (found.texts, found.labels) == (texts, labels)
 
 

@@ -9,7 +9,7 @@ from ..sources import DataError
 from . import vocabulary as usual
 from .labels import Matcher
 from .table import Table, listing, show
-from .vocabulary import is_number, is_unnamed, key, last_word
+from .vocabulary import is_unnamed, key, last_word
 
 Wanted = str | int | Sequence[str | int] | None
 _SENTENCE = re.compile(r"[^\W\d_]\W* \W*\w|[^\W\x00-\x7f]")
@@ -25,7 +25,7 @@ class Choice(NamedTuple):
 class Columns:
     def __init__(self, table: Table, matcher: Matcher) -> None:
         self.table, self.matcher = table, matcher
-        self.names = table.names or []
+        self.names = table.names
         step = len(table.rows) // _SAMPLE | 1  # odd, so that alternating labels are both seen
         self.sample = Table(table.rows[::step])
         self.values = [list(filter(None, self.sample.column(index))) for index in range(len(self.names))]
@@ -93,17 +93,14 @@ class Columns:
         )
 
     def _label_candidates(self, free: list[int]) -> list[int]:
-        filled = [index for index in free if self.values[index]]
-        few = list(filter(self._has_few_values, filled))
-        named = [index for index in free if self._is_label_name(key(self.names[index]))]
-        named += [index for index in few if index not in named and self._is_label_name(last_word(self.names[index]))]
-        return (
-            self._called(free, ["label", "labels"])
-            or named
-            or list(filter(self._holds_class_names, filled))
-            or self._called(few, usual.RATING_NAMES)
-            or filled
-        )
+        named = []
+        for index in free:
+            name, values = self.names[index], self.values[index]
+            # A "sub_topic" whose values do not recur holds no classes.
+            recur = 0 < len(set(values)) <= min(max(2, len(values) / 2), max(20, 2 * len(self.matcher.classes)))
+            if self._is_label_name(key(name)) or (recur and self._is_label_name(last_word(name))):
+                named.append(index)
+        return self._called(free, ["label", "labels"]) or named or [index for index in free if self.values[index]]
 
     def _check_single_label(self, label: int) -> None:
         """Where each class has a column of yes and no, a 1 in such a column is not a class's index."""
@@ -149,18 +146,7 @@ class Columns:
     def _is_label_name(self, name: str) -> bool:
         return name in usual.LABEL_NAMES or self.matcher.flagged(name) is not None
 
-    def _has_few_values(self, index: int) -> bool:
-        """A "score" or a "sub_topic" whose values do not recur holds no classes."""
-        values = self.values[index]
-        return len(set(values)) <= min(max(2, len(values) / 2), max(20, 2 * len(self.matcher.classes)))
-
     def _holds_sentences(self, index: int) -> bool:
-        """Whether most cells are several words, or a script with no spaces, and not numbers, codes or labels."""
+        """Whether most cells are several words, or a script with no spaces, and not numbers or codes."""
         values = self.values[index]
-        return 2 * len(list(filter(_SENTENCE.search, values))) > len(values) and not self._holds_class_names(index)
-
-    def _holds_class_names(self, index: int) -> bool:
-        values = {value for value in set(self.values[index]) if key(value) not in usual.MISSING}
-        return len(values) > 1 and all(
-            not is_number(value) and self.matcher.named(value) is not None for value in values
-        )
+        return 2 * len(list(filter(_SENTENCE.search, values))) > len(values)

@@ -5,13 +5,13 @@ import io
 import json
 import re
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 
 from ..sources import DataError
 from . import table as limits
 from .delimited import read_delimited
-from .frames import read_frame
-from .json_rows import read_json
+from .json_rows import from_records, read_json
 from .table import Table, check_size, failing_as, show
 from .vocabulary import check_no_part
 from .workbook import read_workbook
@@ -116,17 +116,13 @@ def _read_parquet(data: bytes) -> Table:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    file = pq.ParquetFile(pa.BufferReader(data))
-    about, schema = file.metadata, file.schema_arrow
-    size = sum(about.row_group(index).total_byte_size for index in range(about.num_row_groups))
-    check_size(size=size, rows=about.num_rows, cells=about.num_rows * len(schema))
+    file = pq.ParquetFile(io.BytesIO(data))
+    schema = file.schema_arrow
     names = [field.name for field in schema if not pa.types.is_nested(field.type)]
-    # Read as dictionaries, a long value on many rows is held once until its size has been counted.
-    columns = pq.ParquetFile(pa.BufferReader(data), read_dictionary=names).read(names)
-    table = read_frame(columns.to_pandas(integer_object_nulls=True, ignore_metadata=True))
+    batches = file.iter_batches(batch_size=64, columns=names)  # small, so that the limits stop a huge table early
+    table = from_records(chain.from_iterable(map(pa.RecordBatch.to_pylist, batches)))
     saved = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))  # by `datasets`, with the class names
     for name, feature in (saved.get("info", {}).get("features") or {}).items():
         if "names" in feature:
             table.class_names[name] = list(map(str, feature["names"]))
-    table.names_before_numbers = False
     return table

@@ -29,20 +29,17 @@ def read_table(source: Any, part: str | None) -> Table:
     check_no_part(part)
     if hasattr(type(source), "with_format"):
         return _read_dataset(source)
-    return read_frame(source)
+    return _read_frame(source)
 
 
-def read_frame(frame: Any) -> Table:
+def _read_frame(frame: Any) -> Table:
     """An index counts as a column only if it has a name of its own."""
     check_size(rows=len(frame), cells=frame.size)
     levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
     if levels:
         frame = frame.reset_index(levels)
-    names = list(map(str, frame.columns))
-    if frame.columns.nlevels > 1:
-        names = [".".join(filter(None, map(str, name))) for name in frame.columns]
     rows = frame.astype(object).where(frame.notna(), None).itertuples(index=False, name=None)
-    return Table(names=names, names_before_numbers=True).fill(enumerate(rows, 1))
+    return Table(names=list(map(str, frame.columns)), names_before_numbers=True).fill(enumerate(rows, 1))
 
 
 def _read_dataset(dataset: Any) -> Table:
@@ -53,7 +50,7 @@ def _read_dataset(dataset: Any) -> Table:
     if plain:
         dataset = dataset.select_columns(plain)  # so that no image or sound is decoded
     table = from_records(dataset.with_format(None))
-    for index, name in enumerate(table.names or []):
+    for index, name in enumerate(table.names):
         if hasattr(features.get(name), "names"):
             table.class_names[name] = features[name].names
         elif name == "label" and set(table.column(index)) == {"-1"}:  # a benchmark that hides its test labels
@@ -68,7 +65,7 @@ def _read_splits(splits: Any, split: str | None) -> Table:
         candidates = [choose_part(split, list(splits), "split")]
     for name in candidates:
         table = _read_dataset(splits[name])
-        labels = [table.column(index) for index, title in enumerate(table.names or []) if title in table.class_names]
+        labels = [table.column(index) for index, title in enumerate(table.names) if title in table.class_names]
         if not any(set(column) <= {"-1", ""} for column in labels):
             break
     if not split and len(splits) > 1:

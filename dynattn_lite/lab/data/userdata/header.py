@@ -12,24 +12,25 @@ def take_header(table: Table, header: bool | None, asked: set[str], labels: Coll
 
     `asked` are the keys of column names that the user gave, and `labels` those of values known to be labels.
     """
-    top = {index: set(map(key, row)) for index, row in enumerate(table.rows[:50]) if len(row) > 1 and any(row[1:])}
-    named = [index for index, keys in top.items() if has_usual_names(keys) or (asked and asked <= keys)]
+    top = [index for index, row in enumerate(table.rows[:50]) if any(row[1:])]
     start = min(top, default=0)
-    if named and header is not False:
-        start, header = named[0], True
-    elif header is None:
+    for index in top:
+        keys = set(map(key, table.rows[index]))
+        if header is not False and (has_usual_names(keys) or (asked and asked <= keys)):
+            start, header = index, True
+            break
+    if header is None:
         header = _is_header(table, start, labels)
     if start:
         table.notes.append(f"What stands above {table.where(start)} was skipped as a title.")
-    kept = list(range(start, len(table.rows)))
     if header:
         table.names = table.rows[start]
-        kept = [index for index in kept if table.rows[index] != table.names]  # joined files repeat their header
     else:
         table.names = [""] * max(map(len, table.rows))
         table.notes.append("The first row was read as data; --header makes it the column names.")
-    table.places = [table.places[index] for index in kept]
-    table.rows = [table.rows[index] for index in kept]
+    for index in reversed(range(len(table.rows))):
+        if index < start or table.rows[index] == table.names:  # joined files repeat their header
+            del table.rows[index], table.places[index]
 
 
 def _is_header(table: Table, at: int, labels: Collection[str]) -> bool:
@@ -42,6 +43,7 @@ def _is_header(table: Table, at: int, labels: Collection[str]) -> bool:
     has_label = has_number or not {*LABEL_WORDS, *labels}.isdisjoint(map(key, row))
     if has_label == has_name or row in (["0", "1"], ["", "0", "1"]):  # pandas numbers columns that have no names
         raise DataError(
-            f"{table.where(at)} ({listing(row, 4)}) may be column names or data; say which with --header or --no-header"
+            f"{table.where(at)} ({listing(row, 4)}) may be column names or data; say which with --header or "
+            "--no-header, or give --delimiter if these are not its cells"
         )
     return has_name

@@ -24,7 +24,9 @@ def read_json(text: str, part: str | None) -> Table:
             values.append(value)
             check_size(rows=len(values))
             start = _VALUE_START.search(text, end)
-        return _table(values[0] if len(values) == 1 else values, part)
+        if len(values) == 1:
+            return _table(values[0], part)
+        return _table(values, part)
     except json.JSONDecodeError as error:
         raise DataError(f"line {error.lineno}, column {error.colno} is not JSON: {error.msg}") from error
     except RecursionError as error:
@@ -32,14 +34,15 @@ def read_json(text: str, part: str | None) -> Table:
 
 
 def from_records(records: Iterable[Any]) -> Table:
-    columns: dict[str, int] = {}
+    columns: dict[str, Any] = {}  # its keys are the names, in the order first seen
 
     def rows() -> Iterator[tuple[int, list[Any]]]:
         for number, record in enumerate(records, 1):
             if not isinstance(record, Mapping | None):
                 raise DataError(f"record {number} is {show(record)}, not an object with a text and a label")
-            cells = {columns.setdefault(name, len(columns)): value for name, value in _flat(record or {})}
-            yield number, list(map(cells.get, range(len(columns))))
+            cells = dict(_flat(record or {}))
+            columns.update(cells)
+            yield number, list(map(cells.get, columns))
 
     table = Table(unit="record").fill(rows())
     table.names = list(columns)

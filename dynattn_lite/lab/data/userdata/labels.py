@@ -63,7 +63,9 @@ class Matcher:
         if not meanings or (self.unnamed and len(meanings) == len(self.keys)):
             taken = {index for value, index in found.items() if is_number(value)}
             meant = self._numbers(set(numbers.values()), taken, column)
-            found |= {value: meant[number] for value, number in numbers.items() if number in meant}
+            for value, number in numbers.items():
+                if number in meant:
+                    found[value] = meant[number]
         if set(found.values()) >= set(range(len(self.keys))):  # until then, "none" may be a class
             found |= {value: None for value in values if value not in found and key(value) in ("none", "-", "?")}
         return found
@@ -164,9 +166,13 @@ def own_classes(values: Sequence[str], label_map: Mapping[str, str | int], saved
     if len(classes) < 2:
         raise DataError(f"two classes are needed, and its label column holds {listing(classes) or 'none'}")
 
-    skipped = {value: SKIP for value, name in names.items() if key(name) in absent}
-    found = {value: order.index(_full(name)) for value, name in names.items() if _full(name) in spellings}
-    return Matcher(classes, {**skipped, **found})
+    targets: dict[str, str | int] = {}
+    for value, name in names.items():
+        if _full(name) in spellings:
+            targets[value] = order.index(_full(name))
+        elif key(name) in absent:
+            targets[value] = SKIP
+    return Matcher(classes, targets)
 
 
 def _full(name: str) -> str:

@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -66,7 +67,7 @@ def read_labelled(
     try:
         matcher = Matcher(classes or (), label_map)
         table = _open(source, part=part, encoding=encoding, delimiter=delimiter, quote=quote)
-        if table.rows and table.names is None:
+        if table.rows and not table.names:
             asked = _names_in(text_column, pair_columns, label_column)
             take_header(table, header, asked, labels={*matcher.keys, *matcher.given})
         if not table.rows:
@@ -133,22 +134,21 @@ def _names_in(*choices: Wanted) -> set[str]:
 
 
 def _refuse_label_studio(table: Table) -> None:
-    names = table.names or []
-    if "annotations" in names and any(name.startswith("data.") for name in names):
+    if "annotations" in table.names and any(name.startswith("data.") for name in table.names):
         raise DataError("it is Label Studio's full export, which nests its labels; export it as JSON-MIN or CSV")
 
 
 def _keep_accepted(table: Table, label: int) -> None:
     """Prodigy saves each label that it proposed, with an `answer` that says whether the label is right."""
-    names = table.names or []
-    if "answer" not in names or names[label] == "answer":
+    if "answer" not in table.names or table.names[label] == "answer":
         return
-    answers = table.column(names.index("answer"))
-    refused = [row for row, answer in zip(table.rows, answers, strict=True) if answer in ("reject", "ignore")]
+    answers = table.column(table.names.index("answer"))
+    refused = answers.count("reject") + answers.count("ignore")
     if refused and set(answers) <= {"accept", "reject", "ignore", ""}:
-        for row in refused:
-            row[label : label + 1] = [""]
-        table.notes.append(f"Rows whose 'answer' is 'reject' or 'ignore' count as having no label ({len(refused):,}).")
+        for row, answer in zip(table.rows, answers, strict=True):
+            if answer in ("reject", "ignore"):
+                row[label : label + 1] = [""]
+        table.notes.append(f"Rows whose 'answer' is 'reject' or 'ignore' count as having no label ({refused:,}).")
 
 
 def _check_map(label_map: Mapping[str, str | int], table: Table, label: int) -> None:
@@ -164,18 +164,19 @@ def _check_map(label_map: Mapping[str, str | int], table: Table, label: int) -> 
 
 def _collect(table: Table, choice: Choice, matcher: Matcher) -> LabelledTexts:
     text_title, label_title = ",".join(map(table.title, choice.texts)), table.title(choice.label)
-    rows = []  # the first text of a pair, the text and the label's value
+    first_texts, texts, values = [], [], []
     for value, *parts in zip(table.cells(choice.label), *map(table.cells, choice.texts), strict=True):
         if choice.paired and all(parts):
-            rows.append((parts[0], parts[1], value))
-        elif not choice.paired and any(parts):
-            rows.append(("", " ".join(filter(None, parts)), value))
+            first_texts.append(parts.pop(0))
+        elif choice.paired or not any(parts):
+            continue
+        texts.append(" ".join(filter(None, parts)))
+        values.append(value)
 
-    label_map = _match_labels(table, choice.label, matcher, counts=Counter(value for _, _, value in rows))
-    kept = [row for row in rows if row[2] in label_map]
-    if not kept:
+    label_map = _match_labels(table, choice.label, matcher, counts=Counter(values))
+    if not label_map:
         raise DataError(f"no row has both a text in {show(text_title)} and a label in {show(label_title)}")
-    first_texts, texts, values = map(list, zip(*kept, strict=True))
+    labelled = [value in label_map for value in values]
     what, flag = "Texts", "--text-column"
     if choice.paired:
         what, flag = "Pairs of texts", "--pair-columns"
@@ -184,22 +185,22 @@ def _collect(table: Table, choice: Choice, matcher: Matcher) -> LabelledTexts:
         f"{flag} and --label-column change that."
     )
     return LabelledTexts(
-        texts=texts,
-        labels=[label_map[value] for value in values],
+        texts=list(compress(texts, labelled)),
+        labels=[label_map[value] for value in values if value in label_map],
         classes=matcher.classes,
         text_column=text_title,
         label_column=label_title,
         label_map=label_map,
-        empty_texts=len(table.rows) - len(rows),
-        empty_labels=len(rows) - len(kept),
+        empty_texts=len(table.rows) - len(texts),
+        empty_labels=labelled.count(False),
         notes=table.notes,
-        first_texts=first_texts if choice.paired else None,
+        first_texts=list(compress(first_texts, labelled)) or None,
     )
 
 
 def _match_labels(table: Table, label: int, matcher: Matcher, counts: Counter[str]) -> dict[str, int]:
     """The class of each value that is a label. Whatever is not simply a class's name gets a note."""
-    found = matcher.match(counts, (table.names or [])[label], table.saved_names(label))
+    found = matcher.match(counts, table.names[label], table.saved_names(label))
     unknown = sorted(counts.keys() - found.keys())
     if unknown:
         rarest = min(unknown, key=counts.__getitem__)  # where a slip or a row of totals would be
@@ -209,18 +210,19 @@ def _match_labels(table: Table, label: int, matcher: Matcher, counts: Counter[st
             f"({show(rarest)} is on {table.where(table.column(label).index(rarest))}) to the model's classes "
             f"{listing(matcher.classes)}; give each a class or {SKIP} with {flag}, or choose another --label-column"
         )
-    label_map = {value: index for value, index in found.items() if index is not None}
-    unlabelled = [value for value in counts if value and value not in label_map]
-    renamed = [
-        f"{show(value)} as {show(matcher.classes[index])}"
-        for value, index in sorted(label_map.items())
-        if key(value) not in matcher.given and key(value) != key(matcher.classes[index])
-    ]
+    label_map, unlabelled, renamed = {}, [], []
+    for value, index in found.items():
+        if index is not None:
+            label_map[value] = index
+            if key(value) not in (*matcher.given, key(matcher.classes[index])):
+                renamed.append(f"{show(value)} as {show(matcher.classes[index])}")
+        elif value:
+            unlabelled.append(value)
     absent = [name for index, name in enumerate(matcher.classes) if index not in label_map.values()]
     if unlabelled:
         table.notes.append(f"Rows labelled {listing(unlabelled)} count as having no label.")
     if renamed:
-        table.notes.append(f"Labels were read {listing(renamed, 6, str)}; --label-map changes that.")
+        table.notes.append(f"Labels were read {listing(sorted(renamed), 6, str)}; --label-map changes that.")
     if absent:
         table.notes.append(f"No row is labelled {listing(absent)}.")
     return label_map

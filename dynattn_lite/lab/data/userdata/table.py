@@ -30,7 +30,7 @@ class Table:
     rows: list[list[str]] = field(default_factory=list)
     places: list[int | str] = field(default_factory=list)  # where the user finds each row
     unit: str = "row"  # what a place counts
-    names: list[str] | None = None  # None while the header, if there is one, is among the rows
+    names: list[str] = field(default_factory=list)  # empty while the header, if there is one, is among the rows
     delimiter: str = ""
     names_before_numbers: bool = False  # a DataFrame's columns may be called 0, 1, 2
     notes: list[str] = field(default_factory=list)  # each choice that was made in reading it
@@ -39,7 +39,6 @@ class Table:
     def fill(self, rows: Iterable[tuple[int | str, Sequence[object]]]) -> Self:
         cells = size = 0
         for place, values in rows:
-            check_size(columns=len(values))
             row = list(map(cell, values))
             length = sum(map(len, row))
             if length:
@@ -47,7 +46,7 @@ class Table:
                 self.places.append(place)
             cells += len(row) or 1
             size += length
-            check_size(size=size, rows=len(self.rows), cells=cells)
+            check_size(size=size, rows=len(self.rows), columns=len(row), cells=cells)
         return self
 
     def column(self, index: int) -> list[str]:
@@ -64,7 +63,7 @@ class Table:
         return cells
 
     def title(self, index: int) -> str:
-        return (self.names or [])[index] or f"column {index + 1}"
+        return self.names[index] or f"column {index + 1}"
 
     def saved_names(self, index: int) -> list[str] | None:
         return self.class_names.get(self.title(index))
@@ -93,14 +92,14 @@ def cell(value: object) -> str:
         return value.replace("\0", "").strip()
     if hasattr(value, "tolist"):  # NumPy's arrays and numbers
         return cell(value.tolist())
-    if value is None or value != value:
+    if value in (None, []) or value != value:
         return ""
     if isinstance(value, bytes):
         return cell(value.decode(errors="replace"))
-    if isinstance(value, dict) or (isinstance(value, list) and len(value) > 1):
+    if isinstance(value, list) and len(value) == 1:
+        return cell(value[0])
+    if isinstance(value, list | dict):
         return Unreadable("several values where one text or label is expected")
-    if isinstance(value, list):
-        return cell(value[0]) if value else ""
     if isinstance(value, datetime) and value.time() == time():
         return str(value.date())
     return str(value)
@@ -109,7 +108,9 @@ def cell(value: object) -> str:
 def show(value: object) -> str:
     """Quoted, short and on one line."""
     text = str(value)
-    return repr(text if len(text) <= 40 else text[:37] + "...")
+    if len(text) > 40:
+        text = text[:37] + "..."
+    return repr(text)
 
 
 def listing(values: Iterable[object], most: int = 12, shown: Callable[[object], str] = show) -> str:

@@ -26,7 +26,6 @@ _PAIRS = _set(
     "texta/textb 1string/2string question/sentence query/passage"
 )
 PAIR_NAMES = [each.split("/") for each in sorted(_PAIRS)]
-RATING_NAMES = _set("rating stars score")
 YES, NO = _set("true yes t y"), _set("false no f n")
 MARKS = YES | NO | {"0", "1"}
 SHORT = {"neg": "negative", "neu": "neutral", "pos": "positive"}

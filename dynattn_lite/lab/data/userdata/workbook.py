@@ -21,28 +21,23 @@ def read_workbook(data: bytes, part: str | None) -> Table:
         raise DataError("it is a zip archive but no xlsx workbook; unpack it, or save the data as CSV or xlsx")
     check_size(size=sum(member.file_size for member in members))  # zipfile never yields more than is stated
     with warnings.catch_warnings(action="ignore"):  # about styles and extensions
-        sheets = _sheets(data, results=False)
-        names = list(sheets)
-        if part is None and len(sheets) > 1:
-            names = [name for name in names if _is_visible_table(sheets[name])]
-        name = choose_part(part, names or list(sheets), "sheet")
-        table = Table().fill(_rows(sheets[name], data))
-    if part is None and len(sheets) > 1:
+        book = _load(data, results=False)
+        names = [sheet.title for sheet in book.worksheets if part is None and _is_visible_table(sheet)]
+        name = choose_part(part, names or book.sheetnames, "sheet")
+        table = Table().fill(_rows(book[name], data))
+    if part is None and len(book.sheetnames) > 1:
         table.notes.append(f"The sheet {show(name)} was read; --part chooses another.")
     return table
 
 
-def _sheets(data: bytes, results: bool) -> dict[str, Any]:
+def _load(data: bytes, results: bool) -> Any:
     """openpyxl gives either the formulas or their saved results."""
     import openpyxl
 
-    sheets = {}
-    for sheet in openpyxl.load_workbook(
-        io.BytesIO(data), read_only=True, data_only=results, keep_links=False
-    ).worksheets:
+    book = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=results, keep_links=False)
+    for sheet in book.worksheets:
         sheet.reset_dimensions()  # some writers state them wrongly, which would cut rows off
-        sheets[sheet.title] = sheet
-    return sheets
+    return book
 
 
 def _is_visible_table(sheet: Any) -> bool:
@@ -56,7 +51,7 @@ def _rows(sheet: Any, data: bytes) -> Iterator[tuple[int, list[Any]]]:
         check_size(rows=number)
         saved = row
         if any(cell.data_type == "f" for cell in row):
-            results = results or enumerate(_sheets(data, results=True)[sheet.title].iter_rows(), 1)
+            results = results or enumerate(_load(data, results=True)[sheet.title].iter_rows(), 1)
             saved = next(cells for index, cells in results if index == number)
         yield number, list(map(_value, row, saved))
 
