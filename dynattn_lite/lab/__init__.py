@@ -29,6 +29,8 @@ if TYPE_CHECKING:  # editors and type checkers read these, and `_HOMES` says the
     from .studies.calibration import calibrate as calibrate
     from .studies.comparison import compare as compare
     from .studies.profiles import Profile as Profile
+    from .studies.worst_cases import WorstCase as WorstCase
+    from .studies.worst_cases import worst_case as worst_case
     from .victims import Victim as Victim
     from .victims import load_victim as load_victim
     from .victims.backdoors import POR as POR
@@ -36,6 +38,7 @@ if TYPE_CHECKING:  # editors and type checkers read these, and `_HOMES` says the
     from .victims.classifiers import one_output as one_output
     from .victims.harden import adversarial_copies as adversarial_copies
     from .victims.harden import harden as harden
+    from .victims.hardening import FreeLB as FreeLB
     from .victims.hardening import Practice as Practice
     from .victims.hardening import Sampling as Sampling
     from .victims.hardening import Sparring as Sparring
@@ -50,6 +53,7 @@ _HOMES = {
     "Data": ".data:Data",
     "Draws": ".contest:Draws",
     "Estimate": ".metrics:Estimate",
+    "FreeLB": ".victims.hardening:FreeLB",
     "InvalidEvaluationWarning": ".analysis.checks:InvalidEvaluationWarning",
     "Lab": ".runner:Lab",
     "POR": ".victims.backdoors:POR",
@@ -65,6 +69,7 @@ _HOMES = {
     "TooFewTextsWarning": ".studies.calibration:TooFewTextsWarning",
     "Unpractised": ".attacks.unpractised:Unpractised",
     "Victim": ".victims:Victim",
+    "WorstCase": ".studies.worst_cases:WorstCase",
     "adversarial_copies": ".victims.harden:adversarial_copies",
     "apply_edits": ".attacks:apply_edits",
     "audit": ".auditing.run:audit",
@@ -77,6 +82,7 @@ _HOMES = {
     "metrics": ".metrics",
     "one_output": ".victims.classifiers:one_output",
     "serve": ".serving:serve",
+    "worst_case": ".studies.worst_cases:worst_case",
 }
 __all__ = list(_HOMES)
 

@@ -11,7 +11,7 @@ the steps share what is left of the budget. The search checks neither grammar no
 import math
 import random
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any
 
@@ -35,6 +35,8 @@ class Attempt:
     pieces: list[str]  # words, and what lies between them
     score: Score
     history: list[str]  # the original, and the text after each swap
+    swaps: list[Swap] = field(default_factory=list)  # those that were made, in order
+    most_harm: dict[Swap, float] = field(default_factory=dict)  # of each swap that was tried, over all steps
 
     def text_with(self, swaps: Iterable[Swap]) -> str:
         pieces = self.pieces.copy()
@@ -48,9 +50,8 @@ def greedy_attack(
 ) -> dict[str, Any]:
     """The record of an attack on one text. `read` is the range of its characters that the model reads."""
     rng = random.Random(seed)
-    offset = max(0, read[0] - UNREAD_CHARACTERS)
-    text = text[offset : read[1] + UNREAD_CHARACTERS]
-    pieces = _split(text, read[0] - offset, read[1] - offset)
+    offset, pieces = split(text, read)
+    text = "".join(pieces)
     places = range(1, len(pieces), 2)
     max_swaps = most_changed_words(len(places), scorer.recipe.max_changed)
 
@@ -61,7 +62,7 @@ def greedy_attack(
         if not any(options.values()):
             break
         attempt = Attempt(pieces.copy(), clean_score, [text])
-        _search(scorer, attempt, options, max_swaps)
+        search(scorer, attempt, options, max_swaps)
         if attempt.score.fooled or attempt.score.margin < best.score.margin:
             best = attempt
         if scorer.recipe.max_queries is None:  # what is left of a budget goes to new attempts, with other typos
@@ -80,7 +81,7 @@ def greedy_attack(
     }
 
 
-def _search(scorer: Scorer, attempt: Attempt, options: dict[int, list[str]], max_swaps: int) -> None:
+def search(scorer: Scorer, attempt: Attempt, options: dict[int, list[str]], max_swaps: int) -> None:
     """Make up to `max_swaps` swaps in the attempt. `options` holds the candidates for each place."""
     n_options = sum(map(len, options.values()))
     can_try_all = scorer.texts_left >= n_options + SWAPS_PER_STEP * (max_swaps - 1)
@@ -103,6 +104,7 @@ def _search(scorer: Scorer, attempt: Attempt, options: dict[int, list[str]], max
         scores = scorer(texts)
         for swap, score in zip(swaps, scores, strict=True):
             harm[swap] = attempt.score.margin - score.margin
+            attempt.most_harm[swap] = max(harm[swap], attempt.most_harm.get(swap, -math.inf))
 
         best = min(range(len(swaps)), key=lambda i: (not scores[i].fooled, scores[i].margin))
         if scores[best].fooled or harm[swaps[best]] > 0:
@@ -110,6 +112,7 @@ def _search(scorer: Scorer, attempt: Attempt, options: dict[int, list[str]], max
             attempt.pieces[place] = word
             attempt.score = scorer.confirmed(texts[best], scores[best])
             attempt.history.append(texts[best])
+            attempt.swaps.append(swaps[best])
             swaps_left -= 1
             for other in options[place]:  # a word changes only once
                 harm.pop((place, other), None)
@@ -142,12 +145,15 @@ def _estimate_harm(scorer: Scorer, attempt: Attempt, options: dict[int, list[str
     return harm
 
 
-def _split(text: str, start: int, end: int) -> list[str]:
-    """The text in pieces. The words that lie wholly between `start` and `end` are at the odd places."""
+def split(text: str, read: tuple[int, int]) -> tuple[int, list[str]]:
+    """Where the part that is sent begins, and its pieces. The words that the model reads are at the odd places."""
+    offset = max(0, read[0] - UNREAD_CHARACTERS)
+    text = text[offset : read[1] + UNREAD_CHARACTERS]
+    start, end = read[0] - offset, read[1] - offset
     pieces = []
     position = 0
     for word in WORD.finditer(text):
         if start <= word.start() and word.end() <= end:
             pieces += [text[position : word.start()], word.group()]
             position = word.end()
-    return [*pieces, text[position:]]
+    return offset, [*pieces, text[position:]]

@@ -1,5 +1,6 @@
 """Runs a recipe on one text, with our own search or with TextAttack's."""
 
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -26,21 +27,28 @@ def attack_text(
     if recipe.name == "preamble":
         raise ValueError("preamble chooses its sentence on other texts, so it runs only through Attack")
 
-    neighbours = {}
-    if lexicon and recipe.lexicon in lexicons.COUNTER_FITTED:
-        neighbours = lexicons.read(lexicon)
-    service = client.service
     return greedy_attack(
         Scorer(recipe, client, truth),
         text,
-        read=service.exclusively(lambda: _part_read(service, text)),
-        neighbours=neighbours,
+        read=part_read(client.service, text),
+        neighbours=extra_synonyms(recipe, lexicon),
         seed=client.seed if typo_seed is None else typo_seed,
     )
 
 
-def _part_read(service: Any, text: str) -> tuple[int, int]:
+def extra_synonyms(recipe: Recipe, lexicon: Path | None) -> Mapping[str, Sequence[str]]:
+    """Those that the greedy search adds to WordNet's."""
+    if lexicon and recipe.lexicon in lexicons.COUNTER_FITTED:
+        return lexicons.read(lexicon)
+    return {}
+
+
+def part_read(service: Any, text: str) -> tuple[int, int]:
     """The range of a text's characters that the model reads."""
+    return service.exclusively(lambda: _readable_span(service, text))
+
+
+def _readable_span(service: Any, text: str) -> tuple[int, int]:
     tokenizer, limit = service.tokenizer, service.max_tokens
     first = getattr(service, "first", None)
     if first is not None:  # the tokenizer shortens the longer text of a pair, so each keeps at least half the room

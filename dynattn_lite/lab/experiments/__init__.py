@@ -1,6 +1,7 @@
 """What to measure. Each experiment makes one record per text."""
 
 from .base import Experiment
+from .guided import Guide, Guided
 from .noise import Noisy, SwapDistances
 from .probes import AttentiveTokens, SwappedAttention
 from .queries import Attack, Predict, Replay
@@ -12,6 +13,8 @@ __all__ = [
     "Attack",
     "AttentiveTokens",
     "Experiment",
+    "Guide",
+    "Guided",
     "Noisy",
     "Predict",
     "PredictByRules",

@@ -52,7 +52,7 @@ class Predict(Experiment):
         self._check()
 
     def measure_one(self, service: Service, case: Case, truth: Any, lexicon: Path | None) -> Record:
-        return _judge(Client(service, self.seed_for(case.text)), [case.text.text] * self.draws, truth)
+        return judge(Client(service, self.seed_for(case.text)), [case.text.text] * self.draws, truth)
 
 
 @dataclass(frozen=True)
@@ -118,8 +118,11 @@ class Attack(Experiment):
         if not service.generates and self._is_wrong_anyway(service, text, truth):
             return _skipped()
         client = Client(service, self.seed_for(text))
-        typo_seed = seed_from(self.seed, text.id)  # the same for every model, so that comparisons are paired
-        return attack_text(self.recipe, client, text.text, truth, lexicon, typo_seed=typo_seed)
+        return attack_text(self.recipe, client, text.text, truth, lexicon, typo_seed=self.typo_seed(text))
+
+    def typo_seed(self, text: Text) -> int:
+        """It is the same for every model, so that comparisons are paired."""
+        return seed_from(self.seed, text.id)
 
     @property
     def _is_preamble(self) -> bool:
@@ -137,7 +140,7 @@ class Attack(Experiment):
 
     def _is_wrong_anyway(self, service: Service, text: Text, label: int) -> bool:
         client = Client(service, self.seed_for(text, "screening"))
-        predicted = _judge(client, [text.text] * SCREENING_DRAWS, label)["predicted"]
+        predicted = judge(client, [text.text] * SCREENING_DRAWS, label)["predicted"]
         return 2 * predicted.count(label) < SCREENING_DRAWS
 
     def _check_generator(self) -> None:
@@ -211,7 +214,7 @@ class Replay(FollowUp):
         texts = [text] * self.draws
         if self.vary:
             texts = [text + ending for ending in islice(_endings(), self.draws)]
-        return record | _judge(Client(service, self.seed_for(case.text)), texts, truth)
+        return record | judge(Client(service, self.seed_for(case.text)), texts, truth)
 
 
 def word_list(experiment: Experiment) -> Path | None:
@@ -232,7 +235,8 @@ def _endings() -> Iterator[str]:
             yield "".join(marks)
 
 
-def _judge(client: Client, texts: Sequence[str], truth: Any) -> Record:
+def judge(client: Client, texts: Sequence[str], truth: Any) -> Record:
+    """The fields of a record that say how the model answers these texts."""
     answers = client(texts)
     if client.service.generates:
         return {"bleu": [round(bleu(answer, truth), 4) for answer in answers]}

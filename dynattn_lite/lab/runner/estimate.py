@@ -9,13 +9,14 @@ import torch
 
 from ..data import Text
 from ..experiments.base import Experiment
+from ..experiments.guided import Guided
 from ..experiments.queries import Attack
 from ..serving.models import read_config
 from ..support import hardware
 from ..support.keys import users_classes
 from ..support.own_classes import states_revision
 from ..victims import Victim
-from ..victims.hardening import AdversarialTraining, Bottleneck, Sparring
+from ..victims.hardening import AdversarialTraining, Bottleneck, FreeLB, Sparring
 
 _TOKENS_PER_WORD = 1.3
 _TEXTS_LOOKED_AT = 2000
@@ -70,7 +71,7 @@ def training(victim: Victim) -> float:
     count = min(victim.data.count(), victim.train_texts or sys.maxsize)
     lengths = [len(text.text.split()) for text in victim.data.texts(min(count, _TEXTS_LOOKED_AT))]
     words = 3.0 * victim.epochs * sum(lengths)  # a backward pass costs two forward ones
-    if isinstance(victim.hardening, Bottleneck):
+    if isinstance(victim.hardening, Bottleneck | FreeLB):
         words *= victim.hardening.steps
     elif isinstance(victim.hardening, Sparring):
         words *= 1 + 1.3 * victim.hardening.rounds  # a copy has more tokens than its text
@@ -97,7 +98,7 @@ def words_in(experiment: Experiment, places: Iterable[int]) -> int:
 def words_read(experiment: Experiment, text: Text) -> int:
     """About how many words the model reads to make one text's record. Never 0, which would mean no work."""
     length = len(text.text.split())
-    if isinstance(experiment, Attack):
+    if isinstance(experiment, Attack | Guided):
         passes = experiment.recipe.expected_queries(length)
     else:
         passes = getattr(experiment, "draws", 1)

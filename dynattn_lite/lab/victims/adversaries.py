@@ -15,7 +15,9 @@ from ..attacks import Recipe, apply_edits, attack_text
 from ..data import Text, lexicons
 from ..serving import Client, Service, speed
 from ..support import hardware
-from .hardening import AdversarialTraining, Bottleneck
+from .hardening import AdversarialTraining, Bottleneck, FreeLB
+
+_UNBOUNDED_START = 0.05  # the size of FreeLB++'s random first shift
 
 
 def adversarial_texts(
@@ -59,19 +61,24 @@ def _attack(service: Service, texts: Sequence[Text], recipe: Recipe, rng: random
         return list(filter(None, service.for_each(attack_one, cases)))
 
 
-def freelb(loss_of: Callable[[Tensor], Tensor], attention_mask: Tensor, width: int, settings: Bottleneck) -> None:
+def freelb(
+    loss_of: Callable[[Tensor], Tensor], attention_mask: Tensor, width: int, settings: Bottleneck | FreeLB
+) -> None:
     """Add to the weights' gradients their mean over an ascent (Zhu et al., 2020).
 
     `loss_of` takes a shift for each embedding of the batch.
     """
+    radius, start = math.inf, _UNBOUNDED_START
+    if isinstance(settings, Bottleneck):
+        radius = start = settings.radius
     mask = attention_mask[..., None].float()
     shift = torch.empty(*attention_mask.shape, width, device=attention_mask.device).uniform_(-1, 1) * mask
-    shift *= settings.radius / (mask.sum(1, keepdim=True) * width).sqrt()
+    shift *= start / (mask.sum(1, keepdim=True) * width).sqrt()
     for _ in range(settings.steps):
         (loss_of(shift.requires_grad_()) / settings.steps).backward()
         assert shift.grad is not None
         shift = shift.detach() + settings.step_size * shift.grad / _norm(shift.grad)
-        shift *= (settings.radius / _norm(shift)).clamp(max=1)
+        shift *= (radius / _norm(shift)).clamp(max=1)
 
 
 def _norm(shifts: Tensor) -> Any:

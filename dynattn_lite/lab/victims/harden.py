@@ -150,7 +150,7 @@ def _cut_to_length(model: Any, tokenizer: Any, rows: Sequence[Text]) -> list[Tex
 def _copies_of(model: Any, tokenizer: Any, rows: Sequence[Text]) -> list[str]:
     labels = torch.tensor([row.label for row in rows], device=model.device)
 
-    def backward(batch: Any) -> None:
+    def backward(batch: Any, _alignment: Any) -> None:
         logits = model(**batch.to(model.device)).logits
         torch.nn.functional.cross_entropy(logits, labels).backward()
 

@@ -66,6 +66,23 @@ class Bottleneck:
 
 
 @dataclass(frozen=True)
+class FreeLB:
+    """Train on embeddings that climb the loss for many steps, with no bound: FreeLB++ (Li et al., 2021).
+
+    Args:
+        steps: Passes over each batch.
+        step_size: How far each pass moves a text's embeddings, all taken as one vector.
+    """
+
+    steps: int = 10
+    step_size: float = 0.1
+
+    def __post_init__(self) -> None:
+        check_count("steps", self.steps)
+        _check_sizes(self, "step_size")
+
+
+@dataclass(frozen=True)
 class Sampling(LabDefence):
     """A defence for a victim with a `Bottleneck`: each query reads a fresh sample of the code."""
 
@@ -104,6 +121,10 @@ class Sparring:
         push: How far the copy's embeddings then move up the gradient, all told. 1 is an average embedding's length.
         neighbours: The share of changed words that give way to a neighbour among the model's own embeddings.
         rounds: How many copies are made and learnt from. Each changes more words of the last, by its gradient.
+        temperature: The loss divides the logits by this.
+        typos: The share of typos that are drawn as the greedy attack draws them.
+        best_of: How many copies of a text are drawn. The one with the highest loss is learnt from.
+        consistency: The weight of a loss that makes a changed word's hidden states resemble the original word's.
 
     >>> victim = Victim("sentence-transformers/all-MiniLM-L6-v2", Data("amazon"), hardening=Sparring(push=0.5))
     """
@@ -113,17 +134,24 @@ class Sparring:
     push: float = 0.0
     neighbours: float = 0.0
     rounds: int = 1
+    temperature: float = 1.0
+    typos: float = 0.0
+    best_of: int = 1
+    consistency: float = 0.0
 
     def __post_init__(self) -> None:
         check_count("choices", self.choices)
         check_count("rounds", self.rounds)
-        _check_sizes(self, "changed", "push", "neighbours")
-        for name in ("changed", "neighbours"):
+        check_count("best_of", self.best_of)
+        _check_sizes(self, "changed", "push", "neighbours", "temperature", "typos", "consistency")
+        if not self.temperature:
+            raise ValueError("temperature must be above 0")
+        for name in ("changed", "neighbours", "typos"):
             if getattr(self, name) > 1:
                 raise ValueError(f"{name} is a share of the words, so it is at most 1, not {getattr(self, name)!r}")
 
 
-Hardening = AdversarialTraining | Bottleneck | Practice | Sparring
+Hardening = AdversarialTraining | Bottleneck | FreeLB | Practice | Sparring
 
 
 def _check_sizes(settings: object, *names: str) -> None:

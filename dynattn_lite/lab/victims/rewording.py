@@ -5,6 +5,7 @@ import re
 import string
 from functools import lru_cache
 
+from ..attacks.candidates import SHORTEST_MISSPELT, typo
 from ..data import lexicons
 from ..support.typos import slips
 
@@ -29,11 +30,13 @@ def has_synonyms(word: str) -> bool:
     return word.lower() not in lexicons.stopwords()
 
 
-def draw_replacement(word: str, rng: random.Random) -> str:
-    """A synonym, a typo, or the word with one wrong letter."""
+def draw_replacement(word: str, rng: random.Random, attack_typos: float = 0) -> str:
+    """A synonym, a typo, or the word with one wrong letter. A share of the typos are the greedy attack's."""
     synonyms, typos = _synonyms_and_typos(word)
     if synonyms and rng.random() < _SYNONYM_SHARE:
         return rng.choice(synonyms)
+    if attack_typos and len(word) >= SHORTEST_MISSPELT and rng.random() < attack_typos:
+        return typo(word, rng)
     if typos and rng.random() > _WRONG_LETTER_SHARE:
         return rng.choice(typos)
     position = rng.randrange(len(word))

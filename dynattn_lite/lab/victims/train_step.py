@@ -14,8 +14,9 @@ from ..serving.models import batch_tokenizer, max_tokens
 from ..support import hardware
 from .adversaries import freelb
 from .batches import encode
-from .copies import CopyMaker
-from .hardening import Bottleneck, Hardening, Sparring
+from .consistency import WordConsistency
+from .copies import Alignment, CopyMaker
+from .hardening import Bottleneck, FreeLB, Hardening, Sparring
 
 _MAX_GRAD_NORM = 1.0
 _FIRST_SCALE, _STEPS_PER_DOUBLING = 2**16, 2000  # of the loss in float16, as in torch's GradScaler
@@ -79,19 +80,37 @@ class TrainStep:
         model = self.model
         texts = [row.text for row in rows]
         labels = torch.tensor([row.label for row in rows], device=model.device)
+        temperature = getattr(self._hardening, "temperature", 1)
+        weight = getattr(self._hardening, "consistency", 0)
 
         def loss_of(**inputs: Tensor) -> Any:
             with _autocast(model, precision):
                 logits = model(**inputs).logits
-            return torch.nn.functional.cross_entropy(logits.float(), labels)
+            return _cross_entropy(logits, labels, temperature)
 
-        def backward_batch(batch: Any) -> None:
+        def backward_batch(batch: Any, _alignment: Any = None) -> None:
             loss = loss_of(**batch.to(model.device))
             (scale * loss).backward()
 
+        consistency = WordConsistency()
+
+        def backward_consistent(batch: Any, alignment: Alignment) -> None:
+            with _autocast(model, precision):
+                outputs = model(**batch.to(model.device), output_hidden_states=True)
+            loss = _cross_entropy(outputs.logits, labels, temperature)
+            loss = loss + weight * consistency(outputs.hidden_states, alignment)
+            (scale * loss).backward()
+
+        @torch.no_grad()
+        def losses(batch: Any) -> Tensor:
+            with _autocast(model, precision):
+                logits = model(**batch.to(model.device)).logits.float()
+            own = logits.gather(1, labels[:, None])[:, 0]
+            return logits.scatter(1, labels[:, None], -torch.inf).logsumexp(1) - own  # it rises with the loss
+
         if self._copy_maker and with_copies:
-            self._copy_maker.backward_with_copies(texts, backward_batch)
-        elif isinstance(self._hardening, Bottleneck):
+            self._copy_maker.backward_with_copies(texts, backward_consistent if weight else backward_batch, losses)
+        elif isinstance(self._hardening, Bottleneck | FreeLB):
             settings = self._hardening
             embeddings = model.get_input_embeddings()
             batch = self._encode(texts).to(model.device)
@@ -99,11 +118,18 @@ class TrainStep:
 
             def shifted_loss(shift: Tensor) -> Any:
                 loss = loss_of(inputs_embeds=embeddings(batch["input_ids"]) + shift, attention_mask=mask)
-                return scale * (loss + settings.weight * model.classifier.divergence)
+                if isinstance(settings, Bottleneck):
+                    loss = loss + settings.weight * model.classifier.divergence
+                return scale * loss
 
             freelb(shifted_loss, mask, width=embeddings.embedding_dim, settings=settings)
         else:
             backward_batch(self._encode(texts))
+
+
+def _cross_entropy(logits: Tensor, labels: Tensor, temperature: float) -> Tensor:
+    """The factor keeps the gradient's size, whatever the temperature."""
+    return temperature * torch.nn.functional.cross_entropy(logits.float() / temperature, labels)
 
 
 def _autocast(model: Any, precision: str) -> AbstractContextManager[Any]:

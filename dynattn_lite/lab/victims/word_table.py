@@ -1,5 +1,6 @@
 """Whole words, as a model's own table of embeddings sees them."""
 
+import copy
 from itertools import chain
 from typing import Any
 
@@ -17,10 +18,14 @@ class WordTable:
     def __init__(self, embeddings: Any, tokenizer: Any) -> None:
         self._embeddings = embeddings
         self._tokenizer = tokenizer
+        # The backend alone is several times as fast. It is copied, because it keeps the settings of each call.
+        self._backend = copy.deepcopy(tokenizer.backend_tokenizer)
+        self._backend.no_padding()
+        self._backend.no_truncation()
         self._words = self._one_token_words()
         embedded = self.embed(self._words)
         self._centre = embedded.mean(0)
-        self._directions = torch.nn.functional.normalize(embedded - self._centre)
+        self._directions = torch.nn.functional.normalize(embedded - self._centre).to(embeddings.weight.device)
 
     def embed(self, words: list[str]) -> Tensor:
         """The sum of each word's token embeddings, scaled so that a word of many tokens is no longer than others."""
@@ -35,7 +40,7 @@ class WordTable:
         """For each word, the other words that lie nearest to it by cosine."""
         if not words:
             return []
-        similarities = (self.embed(words) - self._centre) @ self._directions.T
+        similarities = (self.embed(words) - self._centre).to(self._directions.device) @ self._directions.T
         top = similarities.topk(min(1 + _NEIGHBOURS, len(self._words))).indices.tolist()
         neighbours = []
         for word, indices in zip(words, top, strict=True):
@@ -52,4 +57,5 @@ class WordTable:
 
     def _tokenize(self, words: list[str]) -> Any:
         """Each word's ids as they are inside a text, after a space."""
-        return self._tokenizer([f" {word}" for word in words], add_special_tokens=False)["input_ids"]
+        spaced = [f" {word}" for word in words]
+        return [each.ids for each in self._backend.encode_batch_fast(spaced, add_special_tokens=False)]
