@@ -205,7 +205,7 @@ def _add_reading(command: argparse.ArgumentParser) -> None:
     add("--header", action=argparse.BooleanOptionalAction, help="whether the file has a row of column names")
     add("--part", metavar="NAME", help="a workbook's sheet, or a hub data set's split")
     add("--encoding", metavar="NAME", help="such as cp1251")
-    add("--delimiter", metavar="CHAR", help="the character between columns, or tab")
+    add("--delimiter", metavar="CHAR", help="the character between columns, tab, or first-space")
     add("--quote", choices=("double", "single", "none"), help="the marks around a cell that holds the delimiter")
 
 

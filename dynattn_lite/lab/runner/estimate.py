@@ -16,7 +16,7 @@ from ..support import hardware
 from ..support.keys import users_classes
 from ..support.own_classes import states_revision
 from ..victims import Victim
-from ..victims.hardening import AdversarialTraining, Bottleneck, FreeLB, Sparring
+from ..victims.hardening import AdversarialTraining, Bottleneck, FreeLB, copies_of
 
 _TOKENS_PER_WORD = 1.3
 _TEXTS_LOOKED_AT = 2000
@@ -71,10 +71,11 @@ def training(victim: Victim) -> float:
     count = min(victim.data.count(), victim.train_texts or sys.maxsize)
     lengths = [len(text.text.split()) for text in victim.data.texts(min(count, _TEXTS_LOOKED_AT))]
     words = 3.0 * victim.epochs * sum(lengths)  # a backward pass costs two forward ones
+    copies = copies_of(victim.hardening)
     if isinstance(victim.hardening, Bottleneck | FreeLB):
         words *= victim.hardening.steps
-    elif isinstance(victim.hardening, Sparring):
-        words *= 1 + 1.3 * victim.hardening.rounds  # a copy has more tokens than its text
+    elif copies:
+        words *= 1 + 1.3 * copies.rounds  # a copy has more tokens than its text
     elif isinstance(victim.hardening, AdversarialTraining):
         queries = victim.hardening.recipe.queries_per_word * sum(length**2 for length in lengths)
         words += (victim.epochs - 1) * victim.hardening.share * queries

@@ -73,7 +73,7 @@ DEFAULTS: dict[str, dict[str, Any]] = {
         "steps": 300,
         "learning_rate": 2e-4,
     },
-    "Practice": {"defence": ALWAYS, "throughout": False},
+    "Practice": {"defence": ALWAYS, "throughout": False, "copies": None},
     "Sparring": {
         "changed": 0.25,
         "choices": 8,

@@ -99,14 +99,18 @@ class Practice:
     Args:
         defence: The defence.
         throughout: In every epoch, and not in the last alone.
+        copies: Train on adversarial copies too, with this `Sparring`.
     """
 
     defence: DynamicAttention | HideRare
     throughout: bool = False
+    copies: "Sparring | None" = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.defence, DynamicAttention | HideRare):
             raise TypeError(f"defence must be a DynamicAttention or a HideRare, not {self.defence!r}")
+        if not isinstance(self.copies, Sparring | None):
+            raise TypeError(f"copies must be a Sparring, not {self.copies!r}")
 
 
 @dataclass(frozen=True)
@@ -152,6 +156,13 @@ class Sparring:
 
 
 Hardening = AdversarialTraining | Bottleneck | FreeLB | Practice | Sparring
+
+
+def copies_of(hardening: Hardening | None) -> Sparring | None:
+    """The settings of the adversarial copies that this training makes, if it makes any."""
+    if isinstance(hardening, Practice):
+        return hardening.copies
+    return hardening if isinstance(hardening, Sparring) else None
 
 
 def _check_sizes(settings: object, *names: str) -> None:

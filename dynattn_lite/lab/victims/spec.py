@@ -11,7 +11,7 @@ from ..support.keys import Identified, stored_name
 from ..support.validation import check_count, check_name
 from .backdoors import POR, BadNets
 from .classifiers import labels_of
-from .hardening import AdversarialTraining, Bottleneck, Hardening, Sparring
+from .hardening import AdversarialTraining, Bottleneck, Hardening, copies_of
 
 TUNINGS = ("fine", "prefix", "prompt", "head")
 
@@ -92,7 +92,7 @@ class Victim(Identified):
     @property
     def lexicon(self) -> str | None:
         """The word list that training reads, if it is one of ours."""
-        if isinstance(self.hardening, Sparring):
+        if copies_of(self.hardening):
             return "wordnet"
         if isinstance(self.hardening, AdversarialTraining) and self.hardening.recipe.lexicon in LEXICONS:
             return self.hardening.recipe.lexicon

@@ -16,7 +16,7 @@ from .adversaries import freelb
 from .batches import encode
 from .consistency import WordConsistency
 from .copies import Alignment, CopyMaker
-from .hardening import Bottleneck, FreeLB, Hardening, Sparring
+from .hardening import Bottleneck, FreeLB, Hardening, Sparring, copies_of
 
 _MAX_GRAD_NORM = 1.0
 _FIRST_SCALE, _STEPS_PER_DOUBLING = 2**16, 2000  # of the loss in float16, as in torch's GradScaler
@@ -29,6 +29,7 @@ class TrainStep:
         self.model = model
         self.weights = [weight for weight in model.parameters() if weight.requires_grad]
         self.loss_scale = _FIRST_SCALE
+        hardening = copies_of(hardening) or hardening
         self._hardening = hardening
         # This is a copy. A tokenizer saves its last call's settings, which would change the victim's fingerprint.
         tokenizer = batch_tokenizer(model, tokenizer)
