@@ -48,6 +48,7 @@ REFERENCES = {
 }
 FINISHED = Victim(SST2, VALIDATION, epochs=3, learning_rate=5e-5, seed=1)
 START, FORK = time.time(), multiprocessing.get_context("fork")  # no process touches the GPU before it forks
+ALL_ATTACKED = FORK.Event()
 
 
 def say(message: str) -> None:
@@ -110,6 +111,7 @@ def test_with_attention(out: Path, winner: Victim, group: Sequence[Victim]) -> N
     victim = replace(winner, hardening=Practice(defence, throughout=True, copies=winner.hardening))
     weights(victim)
     say("the model with dynamic attention is trained")
+    ALL_ATTACKED.wait()
     lab = Lab(out, fresh=True, precision=PRECISION, jobs=JOBS)
     lab.run(Predict(victim, TEST, defence, n=N_CLEAN, draws=10))
     found = attacked(lab, victim, TEST, GUIDE, N_ATTACKED, replace(GREEDY, draws=4), others=group, defence=defence)
@@ -124,7 +126,7 @@ def tests(out: Path) -> list[Callable[[], object]]:
     finished = [FINISHED, replace(FINISHED, epochs=2, hardening=FORMER), replace(FINISHED, hardening=winner.hardening)]
     jobs: list[Callable[[], object]] = [partial(test_with_attention, out, winner, small)]
     for group, guide in [(small, GUIDE), (finished, replace(FINISHED, epochs=1, seed=3))]:
-        ready = FORK.Barrier(len(group))
+        ready = FORK.Barrier(len(group), ALL_ATTACKED.set if group is small else None)
         for victim in group:
             unseen = group is small and victim.seed == 1 and victim != rival
             jobs.append(partial(test, out, victim, guide, group, ready, unseen))

@@ -1,8 +1,9 @@
 """Two models meet the same texts and the same attackers. Both commands measure through this."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -12,6 +13,7 @@ from ..attacks import Recipe, apply_edits
 from ..contest import Draws, Runner, Setting
 from ..data import OwnData
 from ..experiments import Attack, Experiment, Predict, Replay
+from ..studies.worst_cases import DIRECT, worst_case
 from ..support.keys import digest
 from ..variants import is_random
 from ..victims import Victim
@@ -68,7 +70,10 @@ Judge = Callable[[Outcome, bool], Verdict | None]
 
 @dataclass(frozen=True)
 class Duel:
-    """`before` is the model that an attacker may hold a copy of, and `after` the one that is meant to be safer."""
+    """`before` is the model that an attacker may hold a copy of, and `after` the one that is meant to be safer.
+
+    With `takes_worst_case`, a text counts under the query attack by the worst of `worst_case`'s four attacks.
+    """
 
     before: Subject
     after: Subject
@@ -76,6 +81,7 @@ class Duel:
     recipe: Recipe
     seed: int
     stops_early: bool = True
+    takes_worst_case: bool = False
     draws: Draws = Draws(clean=2, judged=4)  # noqa: RUF009  (it is frozen)
 
     def decide(self, lab: Runner, judge: Judge) -> tuple[Outcome, Verdict]:
@@ -85,12 +91,13 @@ class Duel:
         gain, the texts that survived are attacked with ten times the budget.
         """
         patient, looks = False, stopping.looks(self.sample.most, len(self.sample.available))
+        can_try_harder = self.recipe.max_queries and not self.takes_worst_case
         for n in looks if self.stops_early else looks[-1:]:
             last = n == self.sample.most
             tell(f"Attacking {n} texts")
             outcome = self.measure(lab, n, patient)
             verdict = judge(outcome, last)
-            if verdict and verdict.resists_queries and not patient and self.recipe.max_queries:
+            if verdict and verdict.resists_queries and can_try_harder and not patient:
                 tell("Attacking the survivors with ten times the budget")
                 patient = True
                 outcome = self.measure(lab, n, patient)
@@ -121,6 +128,9 @@ class Duel:
             outcome.budget = attackers.patient(self.recipe).max_queries
             for subject in subjects:
                 self._attack_survivors(lab, outcome, subject)
+        if self.takes_worst_case:
+            for subject in subjects:
+                self._take_worst_case(lab, outcome, subject)
         return outcome
 
     def experiments(self, n: int) -> list[Experiment]:
@@ -174,6 +184,36 @@ class Duel:
         experiments = self._with_replays(subject, attack)
         outcome.records |= lab.run(dict(zip(experiments, experiments, strict=True)))
         self._score(outcome, subject, attack, [self.sample.places[index] for index in survived])
+
+    def _take_worst_case(self, lab: Runner, outcome: Outcome, subject: Subject) -> None:
+        """The first model is the guide, and each model meets the other's adversarial examples."""
+        data, models = self.sample.attacked, [self.before.victim, self.after.victim]
+        options: dict[str, Any] = {"n": outcome.n, "others": models, "recipe": self.recipe, "seed": self.seed}
+        with warnings.catch_warnings(action="ignore", category=checks.InvalidEvaluationWarning):
+            found = worst_case(lab, subject.victim, data, guide=self.before.victim, **options)
+        if found.warning:
+            outcome.warnings.append(f"On the {subject.name} model: {found.warning}")
+        scores, places = outcome.scores[subject.name], self.sample.places[: outcome.n]
+        scores.put(QUERY, places, found.accuracy())
+        for words, key in AFTER_WORDS.items():
+            scores.put(key, places, found.accuracy(words))
+
+        wins = found.examples()  # those of the search itself are listed already
+        for _, win in wins[wins["attack"] != DIRECT].iterrows():
+            row = data.rows[win["index"]]
+            assert row.label is not None
+            example = Example(
+                defence=subject.name,
+                attacker=win["attack"],
+                label=data.classes[row.label],
+                original=row.text,
+                adversarial=win["adversarial"],
+                queries=win["queries"],
+                fools_that_defence=1 - win["right"],
+                fools_calibrated=None,
+                first_text=None,
+            )
+            outcome.examples.append(example)
 
     def _score(self, outcome: Outcome, subject: Subject, attack: Attack, places: Sequence[int]) -> None:
         """Enter one query attack's results, and those of its texts as a transfer attack."""

@@ -75,10 +75,13 @@ class Findings:
     def attacker(self) -> str:
         """What the attacker could do, and on how many texts."""
         asks = f"up to {self.outcome.budget} times" if self.outcome.budget else "without limit"
-        return (
+        sentences = (
             f"The attacker may change a fifth of a text's words and query the model {asks} for each text, "
             f"or put a harmless sentence first. {self.n} texts were attacked."
         )
+        if self.duel.takes_worst_case:
+            sentences += " Words are changed by four attacks, each with that budget, and a text counts by the worst."
+        return sentences
 
     @property
     def setting(self) -> str:

@@ -52,8 +52,8 @@ def harden_and_report(
     shortage = _shortage(sample)
 
     original = Subject("original", Victim(inputs.model))
-    recipe = attackers.recipe_for("quick", None)
-    duel = Duel(before=original, after=original, sample=sample, recipe=recipe, seed=seed)
+    recipe = attackers.patient(attackers.recipe_for("quick", None))
+    duel = Duel(before=original, after=original, sample=sample, recipe=recipe, seed=seed, takes_worst_case=True)
     identity = folder.identity("harden", inputs, duel)
     identity |= {"training texts": digest(training), "epochs": epochs, "learning rate": learning_rate}
     with folder.claimed(out / WORK, identity), closing(Lab(out / WORK, jobs=jobs, fresh=True)) as lab:
@@ -79,7 +79,7 @@ def harden_and_report(
             duel=duel,
             outcome=outcome,
             verdict=verdict,
-            attack="quick",
+            attack="greedy",
             max_drop=max_drop,
             warnings=warnings + outcome.warnings,
             notes=notes,

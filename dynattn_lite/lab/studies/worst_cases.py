@@ -9,7 +9,7 @@ import pandas as pd
 
 from .. import metrics
 from ..analysis.checks import InvalidEvaluationWarning
-from ..attacks import Recipe
+from ..attacks import Recipe, apply_edits
 from ..contest import Draws, Runner
 from ..data import Data
 from ..experiments import Attack, Experiment, Guide, Guided, Predict, Replay
@@ -36,12 +36,12 @@ class WorstCase:
         tries: A row for each text that an attack ended with: the original's `index`, the `attack`, its `edits`, how
             many `words` they change, the `queries` that it spent, and the share of answers that were `right`.
         clean: The records of the same texts with no attack.
-        classes: The name of each label.
+        data: The texts.
     """
 
     tries: pd.DataFrame
     clean: pd.DataFrame
-    classes: tuple[str, ...]
+    data: Data
 
     def accuracy(self, words: int | None = None, attacks: Sequence[str] = ATTACKS) -> Estimate:
         """The share of texts that survive all these attacks, with at most so many changed words."""
@@ -57,7 +57,7 @@ class WorstCase:
 
     def by_class(self, words: int | None = None, attacks: Sequence[str] = ATTACKS) -> dict[str, Estimate]:
         """The same for each class."""
-        return metrics.by_class(lambda _: self.accuracy(words, attacks), self.clean, self.classes)
+        return metrics.by_class(lambda _: self.accuracy(words, attacks), self.clean, self.data.classes)
 
     def table(self) -> pd.DataFrame:
         """Estimates for all texts and for each class: with no attack, after a few changed words, and at the limit."""
@@ -66,6 +66,15 @@ class WorstCase:
         for title, words in limits.items():
             columns[title] = {"all": self.accuracy(words), **self.by_class(words)}
         return pd.DataFrame(columns)
+
+    def examples(self) -> pd.DataFrame:
+        """For each text that an attack fooled, the row of `tries` that changes fewest words, with both texts."""
+        fooled = self.tries[self.tries["right"] < 0.5].sort_values(["index", "words"], kind="stable")
+        fewest = fooled.drop_duplicates("index").query("words > 0")  # the rest are wrong with no attack
+        texts = self.data.texts(len(self.clean))
+        originals = [texts[index].text for index in fewest["index"]]
+        adversarial = list(map(apply_edits, originals, fewest["edits"]))
+        return fewest.assign(original=originals, adversarial=adversarial).reset_index(drop=True)
 
     @property
     def warning(self) -> str | None:
@@ -128,7 +137,7 @@ def worst_case(
         columns = {"attack": attack, "edits": edits, "words": edits.map(len), "queries": searched.get("queries", 0)}
         frames.append(pd.DataFrame(columns).assign(right=right).rename_axis("index").reset_index())
     clean = next(iter(experiments))
-    found = WorstCase(pd.concat(frames, ignore_index=True), records[clean], clean.data.classes)
+    found = WorstCase(pd.concat(frames, ignore_index=True), records[clean], clean.data)
     if found.warning:
         warnings.warn(found.warning, InvalidEvaluationWarning, stacklevel=2)
     return found
