@@ -11,7 +11,7 @@ from dynattn_lite.lab import Attack, Data, Predict, Profile, Recipe, Victim, loa
 from dynattn_lite.lab.serving import Client, serve
 from dynattn_lite.lab.support.keys import digest
 from dynattn_lite.lab.victims import adversaries, bottleneck, fitting, train
-from dynattn_lite.lab.victims.hardening import AdversarialTraining, Bottleneck, Sampling
+from dynattn_lite.lab.victims.hardening import AdversarialTraining, Bottleneck, FreeLB, Sampling
 from dynattn_lite.lab.victims.store import weights
 from dynattn_lite.lab.victims.train_step import TrainStep
 
@@ -68,6 +68,18 @@ def test_freelb_climbs_to_the_edge_of_its_ball_and_averages_the_gradients():
     best = 0.5 * slope / slope.flatten(1).norm(dim=1)[:, None, None]
     torch.testing.assert_close(shifts[-1], best, atol=1e-3, rtol=0)
     tiny.assert_close(weight.grad, torch.stack([(slope * shift).sum() for shift in shifts]).mean())
+
+
+def test_freelb_with_no_bound_goes_as_far_as_its_steps_take_it():
+    torch.manual_seed(0)
+    slope, shifts = torch.randn(2, 3, 4), []
+
+    def loss_of(shift):
+        shifts.append(shift.detach().clone())
+        return (slope * shift).sum()
+
+    adversaries.freelb(loss_of, torch.ones(2, 3), 4, FreeLB(steps=11, step_size=0.5))
+    torch.testing.assert_close(shifts[-1] - shifts[0], 5 * slope / slope.flatten(1).norm(dim=1)[:, None, None])
 
 
 def test_a_bottleneck_victim_learns_and_is_random_only_when_it_samples(victim, lab):
