@@ -1,13 +1,10 @@
-"""The time of a defended forward pass over a stock one, on BERT-base with fused (SDPA) attention.
-
-On a GPU, it times the portable and the fused path in float16, on padded batches.
-"""
+"""The time of a defended forward pass over a stock one, on BERT-base with fused (SDPA) attention, on the CPU."""
 
 from itertools import product
 from typing import Any
 
 import torch
-from passes import GPU_BATCHES, Times, time_gpu_path, time_passes
+from passes import Times, time_passes
 from report import RESULTS, device_label, geometric_mean, options, ratio, show
 from transformers import AutoModel
 
@@ -24,17 +21,17 @@ def bert(precision: str) -> Any:
     return AutoModel.from_pretrained(BERT_BASE, attn_implementation="sdpa").to(hardware.PRECISIONS[precision])
 
 
-def row_of(device: str, precision: str, *, texts: int, tokens: int, times: Times | None) -> Row:
+def row_of(precision: str, tokens: int, times: Times) -> Row:
     return {
-        "device": device_label(device),
+        "device": device_label("cpu"),
         "threads": torch.get_num_threads(),
         "precision": precision,
-        "batch": f"{texts} × {tokens} tokens",
-        "defended / stock": ratio(*times) if times else "does not run here",
+        "batch": f"1 × {tokens} tokens",
+        "defended / stock": ratio(*times),
     }
 
 
-def cpu_rows(pairs: int) -> tuple[list[Row], list[scorecard.Claim]]:
+def measure(pairs: int) -> tuple[list[Row], list[scorecard.Claim]]:
     rows, claims = [], []
     cores = torch.get_num_threads()
     for precision in ("float32", "bfloat16"):
@@ -47,32 +44,18 @@ def cpu_rows(pairs: int) -> tuple[list[Row], list[scorecard.Claim]]:
         for threads, (tokens, repeats) in product(thread_counts, [(128, 2), (512, 1)]):
             torch.set_num_threads(threads)
             times = time_passes(model, texts=1, tokens=tokens, pairs=pairs * repeats)
-            rows.append(row_of("cpu", precision, texts=1, tokens=tokens, times=times))
+            rows.append(row_of(precision, tokens, times))
             if precision == "float32" and threads == 1:  # the steadiest
                 words = f"a defended BERT-base pass over {tokens} tokens takes no longer than a stock one"
                 claims.append(scorecard.Claim("Abstract, cost", words, 1, geometric_mean(*times), limit=FREE))
     return rows, claims
 
 
-def gpu_rows(pairs: int) -> list[Row]:
-    model = bert("float16").to("cuda")
-    rows = []
-    for path, (texts, tokens) in product(("portable", "fused"), GPU_BATCHES):
-        times = time_gpu_path(model, path, texts=texts, tokens=tokens, pairs=pairs)
-        rows.append(row_of("cuda", f"float16, {path}", texts=texts, tokens=tokens, times=times))
-    return rows
-
-
 def main() -> None:
     settings = options(__doc__, pairs=20)
-    rows: list[Row] = []
-    claims: list[scorecard.Claim] = []
-    if "cpu" in settings.devices:
-        rows, claims = cpu_rows(settings.pairs)
-    if "cuda" in settings.devices:
-        rows += gpu_rows(settings.pairs)
+    rows, claims = measure(settings.pairs)
     show("forward_time", rows, settings.save)
-    if settings.save and claims:
+    if settings.save:
         scorecard.save(claims, RESULTS / "claims" / "forward_time.csv")
         scorecard.gather(RESULTS)
 

@@ -65,10 +65,10 @@ def main() -> None:
 
     settings.out.mkdir(parents=True, exist_ok=True)
     if settings.tiny:
-        write(settings.out / "forward_time.csv", time_rows(((4, 32), (1, 32)), pairs=2, **TINY))
+        write(settings.out / "gpu_time.csv", time_rows(((4, 32), (1, 32)), pairs=2, **TINY))
         write(settings.out / "peak_memory.csv", memory_rows("cuda", tokens=64, **TINY))
     else:
-        write(settings.out / "forward_time.csv", time_rows(GPU_BATCHES, pairs=50))
+        write(settings.out / "gpu_time.csv", time_rows(GPU_BATCHES, pairs=50))
         write(settings.out / "peak_memory.csv", memory_rows("cuda", tokens=4096))
 
 

@@ -43,7 +43,7 @@ def test_a_run_of_one_case_keeps_the_other_cases(save):
 def test_the_gpu_check_writes_its_tables(tmp_path, monkeypatch):
     monkeypatch.setattr("sys.argv", ["gpu_check.py", str(tmp_path), "--tiny"])
     importlib.import_module("gpu_check").main()
-    for name in ("forward_time", "peak_memory"):
+    for name in ("gpu_time", "peak_memory"):
         rows = list(csv.DictReader((tmp_path / f"{name}.csv").read_text(encoding="utf-8").splitlines()))
         assert len(rows) == 2
         assert all(rows[0].values())
