@@ -27,7 +27,7 @@ from dynattn_lite.lab.victims.store import weights
 VALIDATION = Data("amazon", "validation", max_words=60)
 TEST = Data("amazon", "test", max_words=60, skip=200)
 N_VALIDATION, N_ATTACKED, N_CLEAN = 390, 300, 600
-PRECISION, JOBS = "float16", 8
+PRECISION, JOBS = "float16", 5
 GREEDY, UNSEEN = Recipe("greedy"), Recipe("greedy", "counter-fitted-large")
 
 PLAIN = Victim(MINILM, VALIDATION, epochs=14, learning_rate=1e-4, seed=1)
@@ -46,6 +46,8 @@ REFERENCES = {
     "former": replace(PLAIN, epochs=8, hardening=FORMER),
     "1": replace(PLAIN, hardening=replace(FORMER, temperature=10)),
 }
+PAPERS = DynamicAttention(beta=0)
+WITH_ATTENTION = replace(PLAIN, hardening=Practice(PAPERS, throughout=True, copies=CONSISTENT))
 FINISHED = Victim(SST2, VALIDATION, epochs=3, learning_rate=5e-5, seed=1)
 START, FORK = time.time(), multiprocessing.get_context("fork")  # no process touches the GPU before it forks
 ALL_ATTACKED = FORK.Event()
@@ -105,16 +107,16 @@ def test(out: Path, victim: Victim, guide: Victim, group: Sequence[Victim], read
     say(f"{victim.name} {victim.epochs} {victim.seed}: {found.accuracy(0)} {found.accuracy(3)} {found.accuracy()}")
 
 
-def test_with_attention(out: Path, winner: Victim, group: Sequence[Victim]) -> None:
-    defence = DynamicAttention(beta=0)
-    assert isinstance(winner.hardening, Sparring)
-    victim = replace(winner, hardening=Practice(defence, throughout=True, copies=winner.hardening))
-    weights(victim)
-    say("the model with dynamic attention is trained")
-    ALL_ATTACKED.wait()
+def test_with_attention(out: Path, group: Sequence[Victim]) -> None:
     lab = Lab(out, fresh=True, precision=PRECISION, jobs=JOBS)
-    lab.run(Predict(victim, TEST, defence, n=N_CLEAN, draws=10))
-    found = attacked(lab, victim, TEST, GUIDE, N_ATTACKED, replace(GREEDY, draws=4), others=group, defence=defence)
+    lab.run(Predict(WITH_ATTENTION, TEST, PAPERS, n=N_CLEAN, draws=10))
+    averaging = partial(
+        attacked, lab, WITH_ATTENTION, TEST, GUIDE, N_ATTACKED, replace(GREEDY, draws=4), defence=PAPERS
+    )
+    averaging()
+    say("the model with dynamic attention is attacked")
+    ALL_ATTACKED.wait()
+    found = averaging(others=group)
     say(f"with dynamic attention: {found.accuracy(0)} {found.accuracy(3)} {found.accuracy()}")
     lab.close()
 
@@ -124,7 +126,7 @@ def tests(out: Path) -> list[Callable[[], object]]:
     baseline = replace(winner, hardening=None)
     small = [replace(each, seed=seed) for seed in (1, 2) for each in (baseline, REFERENCES["former"], rival, winner)]
     finished = [FINISHED, replace(FINISHED, epochs=2, hardening=FORMER), replace(FINISHED, hardening=winner.hardening)]
-    jobs: list[Callable[[], object]] = [partial(test_with_attention, out, winner, small)]
+    jobs: list[Callable[[], object]] = [partial(test_with_attention, out, small)]
     for group, guide in [(small, GUIDE), (finished, replace(FINISHED, epochs=1, seed=3))]:
         ready = FORK.Barrier(len(group), ALL_ATTACKED.set if group is small else None)
         for victim in group:
@@ -141,7 +143,12 @@ def main() -> None:
     warnings.simplefilter("ignore")
     if settings.stage == "choose":
         victims = REFERENCES | RIVALS | CANDIDATES
-        jobs = [partial(validate, settings.out, name, victim) for name, victim in victims.items()]
+        jobs: list[Callable[[], object]] = [
+            partial(validate, settings.out, name, victim) for name, victim in victims.items()
+        ]
+        # These are trained ahead, because the cores would be idle.
+        ahead = [WITH_ATTENTION, *(replace(each, seed=2) for each in CANDIDATES.values())]
+        jobs += [partial(weights, victim) for victim in ahead]
     else:
         jobs = tests(settings.out)
     processes = [FORK.Process(target=job) for job in jobs]
