@@ -1,15 +1,15 @@
-"""Choose a recipe for adversarial training on validation texts, and then test it, with one process for each model.
+"""Test the chosen recipe for adversarial training beside its rivals, with one process for each model.
 
-`choose` writes a table for each recipe, and `test` takes the winner from those tables. The winner has the best mean of
-its worst cases after three words and at the limit, among the recipes that lose at most a point on clean texts.
-It needs the corpora, and is meant for a GPU with many cores.
+FreeLB++ first gets its step size on validation texts, by the rule that chose our recipe: the best mean of the worst
+cases after three words and at the limit. It needs the corpora, and is meant for a GPU with many cores.
 """
 
 import argparse
 import multiprocessing
+import os
 import time
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -27,24 +27,20 @@ from dynattn_lite.lab.victims.store import weights
 VALIDATION = Data("amazon", "validation", max_words=60)
 TEST = Data("amazon", "test", max_words=60, skip=200)
 N_VALIDATION, N_ATTACKED, N_CLEAN = 390, 300, 600
-PRECISION, JOBS = "float16", 5
+PRECISION, JOBS = "float16", 8
 GREEDY, UNSEEN = Recipe("greedy"), Recipe("greedy", "counter-fitted-large")
 
 PLAIN = Victim(MINILM, VALIDATION, epochs=14, learning_rate=1e-4, seed=1)
 GUIDE = replace(PLAIN, epochs=2, seed=3)
 FORMER = Sparring(changed=0.4, push=0.5, neighbours=0.6)
 CONSISTENT = replace(FORMER, neighbours=0.2, typos=0.7, consistency=5)
-CANDIDATES = {
-    "5": replace(PLAIN, hardening=CONSISTENT),
-    "6": replace(PLAIN, hardening=replace(CONSISTENT, changed=0.5, consistency=20)),
-    "7": replace(PLAIN, hardening=replace(CONSISTENT, push=1)),
-    "8": replace(PLAIN, hardening=CONSISTENT, learning_rate=5e-5),
-}
-RIVALS = {f"freelb-{size}": replace(PLAIN, epochs=3, hardening=FreeLB(step_size=size)) for size in (0.1, 0.2)}
+WINNER = replace(PLAIN, hardening=CONSISTENT)
+RIVALS = {f"freelb-{size}": replace(PLAIN, epochs=3, hardening=FreeLB(step_size=size)) for size in (0.1, 0.2, 0.4)}
 REFERENCES = {
     "plain": PLAIN,
     "former": replace(PLAIN, epochs=8, hardening=FORMER),
     "1": replace(PLAIN, hardening=replace(FORMER, temperature=10)),
+    "5": WINNER,
 }
 PAPERS = DynamicAttention(beta=0)
 WITH_ATTENTION = replace(PLAIN, hardening=Practice(PAPERS, throughout=True, copies=CONSISTENT))
@@ -86,74 +82,76 @@ def validate(out: Path, name: str, victim: Victim) -> None:
     say(f"{name} is validated")
 
 
-def best_of(out: Path, victims: dict[str, Victim]) -> Victim:
-    table = pd.concat(map(pd.read_csv, out.glob("*.csv"))).astype({"recipe": str}).query("label == 'all'")
-    values = table.pivot(index="recipe", columns="measure", values="value")
-    values["affordable"] = values["no attack"] >= values["no attack"]["plain"] - 0.01
-    values["score"] = values["3 words"] + values["at the limit"]
-    name = values[values.index.isin(victims)].sort_values(["affordable", "score"]).index[-1]
-    say(f"the winner is {name}")
-    return victims[name]
+def rival(out: Path) -> Victim:
+    scores = {}
+    for name in RIVALS:
+        values = pd.read_csv(out / f"{name}.csv").query("label == 'all'").set_index("measure")["value"]
+        scores[name] = values["no attack"] > 0.9, values["3 words"] + values["at the limit"]
+    return RIVALS[max(scores, key=scores.__getitem__)]
 
 
-def test(out: Path, victim: Victim, guide: Victim, group: Sequence[Victim], ready: Any, unseen: bool) -> None:
+def in_both_seeds(*victims: Victim) -> list[Victim]:
+    return [replace(victim, seed=seed) for victim in victims for seed in (1, 2)]
+
+
+def small_models(out: Path) -> list[Victim]:
+    return in_both_seeds(PLAIN, REFERENCES["former"], rival(out), WINNER)
+
+
+def test(out: Path, victim: Victim, guide: Victim, group: Callable[[], list[Victim]], ready: Any) -> None:
     lab = Lab(out, fresh=True, precision=PRECISION)
     lab.run(Predict(victim, TEST, n=N_CLEAN))
     attacked(lab, victim, TEST, guide, N_ATTACKED)
-    if unseen:
+    if victim in (PLAIN, REFERENCES["former"], WINNER):
         attacked(lab, victim, TEST, guide, N_ATTACKED, UNSEEN)
+    say(f"{victim.name} {victim.epochs} {victim.seed} is attacked")
     ready.wait()  # for the others' adversarial examples
-    found = attacked(lab, victim, TEST, guide, N_ATTACKED, others=group)
+    found = attacked(lab, victim, TEST, guide, N_ATTACKED, others=group())
     say(f"{victim.name} {victim.epochs} {victim.seed}: {found.accuracy(0)} {found.accuracy(3)} {found.accuracy()}")
 
 
-def test_with_attention(out: Path, group: Sequence[Victim]) -> None:
+def test_with_attention(out: Path) -> None:
+    weights(WITH_ATTENTION)
+    say("the model with dynamic attention is trained")
     lab = Lab(out, fresh=True, precision=PRECISION, jobs=JOBS)
     lab.run(Predict(WITH_ATTENTION, TEST, PAPERS, n=N_CLEAN, draws=10))
     averaging = partial(
         attacked, lab, WITH_ATTENTION, TEST, GUIDE, N_ATTACKED, replace(GREEDY, draws=4), defence=PAPERS
     )
     averaging()
-    say("the model with dynamic attention is attacked")
     ALL_ATTACKED.wait()
-    found = averaging(others=group)
+    found = averaging(others=small_models(out))
     say(f"with dynamic attention: {found.accuracy(0)} {found.accuracy(3)} {found.accuracy()}")
-    lab.close()
+    os._exit(0)  # its workers end with it
 
 
-def tests(out: Path) -> list[Callable[[], object]]:
-    winner, rival = best_of(out, CANDIDATES), best_of(out, RIVALS)
-    baseline = replace(winner, hardening=None)
-    small = [replace(each, seed=seed) for seed in (1, 2) for each in (baseline, REFERENCES["former"], rival, winner)]
-    finished = [FINISHED, replace(FINISHED, epochs=2, hardening=FORMER), replace(FINISHED, hardening=winner.hardening)]
-    jobs: list[Callable[[], object]] = [partial(test_with_attention, out, small)]
-    for group, guide in [(small, GUIDE), (finished, replace(FINISHED, epochs=1, seed=3))]:
-        ready = FORK.Barrier(len(group), ALL_ATTACKED.set if group is small else None)
-        for victim in group:
-            unseen = group is small and victim.seed == 1 and victim != rival
-            jobs.append(partial(test, out, victim, guide, group, ready, unseen))
-    return jobs
+def start(job: Callable[..., None], *arguments: Any) -> Any:
+    process = FORK.Process(target=job, args=arguments)
+    process.start()
+    return process
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("stage", choices=("choose", "test"))
     parser.add_argument("out", type=Path)
-    settings = parser.parse_args()
+    out = parser.parse_args().out
     warnings.simplefilter("ignore")
-    if settings.stage == "choose":
-        victims = REFERENCES | RIVALS | CANDIDATES
-        jobs: list[Callable[[], object]] = [
-            partial(validate, settings.out, name, victim) for name, victim in victims.items()
-        ]
-        # These are trained ahead, because the cores would be idle.
-        ahead = [WITH_ATTENTION, *(replace(each, seed=2) for each in CANDIDATES.values())]
-        jobs += [partial(weights, victim) for victim in ahead]
-    else:
-        jobs = tests(settings.out)
-    processes = [FORK.Process(target=job) for job in jobs]
-    for process in processes:
-        process.start()
+    small, ready = partial(small_models, out), FORK.Barrier(8, ALL_ATTACKED.set)
+    processes = [start(test_with_attention, out)]
+    choosing = [start(validate, out, name, victim) for name, victim in RIVALS.items()]
+    processes += [start(validate, out, name, victim) for name, victim in REFERENCES.items()]
+    for victim in in_both_seeds(PLAIN, REFERENCES["former"], WINNER):
+        processes.append(start(test, out, victim, GUIDE, small, ready))
+    for process in choosing:
+        process.join()
+
+    say(f"the rival is {rival(out).hardening}")
+    for victim in in_both_seeds(rival(out)):
+        processes.append(start(test, out, victim, GUIDE, small, ready))
+    finished = [FINISHED, replace(FINISHED, epochs=2, hardening=FORMER), replace(FINISHED, hardening=CONSISTENT)]
+    guide, ready = replace(FINISHED, epochs=1, seed=3), FORK.Barrier(len(finished))
+    for victim in finished:
+        processes.append(start(test, out, victim, guide, finished.copy, ready))
     for process in processes:
         process.join()
 
