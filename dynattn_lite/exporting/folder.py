@@ -12,6 +12,7 @@ from .. import rectify, saving
 from ..api import active_defences
 from ..defences import Defence, DefensiveDropout, DynamicAttention
 from ..engine.backbones import find_backbones
+from ..engine.first_token import finish_first_token_alone
 from ..engine.refusals import UnsupportedModelError
 from ..engine.tokens import SpecialTokens
 from .graph import DefendedClassifier, settings_as_inputs
@@ -55,8 +56,10 @@ def write(model: Any, tokenizer: Any, folder: Path, *, int8: bool, adjustable: b
     from . import checks, tracing
 
     plain = _plain_copy(model)
+    shortened = copy.deepcopy(plain)  # the graph is checked against the whole model
+    finish_first_token_alone(shortened)
     special_ids = SpecialTokens.of(tokenizer).ids
-    classifier = DefendedClassifier(plain, special_ids, attention, depth=find_backbones(plain)[0].depth)
+    classifier = DefendedClassifier(shortened, special_ids, attention, depth=find_backbones(plain)[0].depth)
     longest = min(_PROBE_TOKENS, getattr(plain.config, "max_position_embeddings", _PROBE_TOKENS + 2) - 2)
     batch = checks.probe_batch(copy.deepcopy(tokenizer), longest)  # a tokenizer would save the probe's truncation
     settings = settings_as_inputs(attention, dropout.rate if dropout else None)

@@ -44,6 +44,7 @@ MODEL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 _SOURCES = (
     "book/sitetools/playground/files.py",
     "data/lexicons/*",
+    "dynattn_lite/engine/first_token.py",
     "dynattn_lite/exporting/*.py",
     "dynattn_lite/rectify.py",
     "dynattn_lite/lab/attacks/candidates.py",

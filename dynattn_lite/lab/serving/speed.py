@@ -9,6 +9,7 @@ from torch import Tensor
 from transformers.activations import NewGELUActivation
 from transformers.pytorch_utils import Conv1D
 
+from ...engine.first_token import finish_first_token_alone
 from ..support import hardware
 
 
@@ -27,22 +28,12 @@ def cast(model: Any, device: torch.device, dtype: torch.dtype) -> None:
 
 
 def skip_unread_tokens(model: Any) -> None:
-    """Do not finish tokens that nothing reads.
-
-    BERT's classifiers read the first token alone, which spares an eighth of six layers.
-    GPT-2's classifier and decoding read the last.
-    """
+    """Do not finish tokens that nothing reads. BERT's classifiers read the first, and GPT-2's and decoding the last."""
     if model.config.is_encoder_decoder and model.can_generate():
         model.get_output_embeddings().register_forward_pre_hook(lambda _module, inputs: (inputs[0][:, -1:],))
     if model.config.model_type == "gpt2" and not model.can_generate():
         _feed_forward_the_last_token(model)
-    if model.config.model_type == "bert":
-        after_attention = model.bert.encoder.layer[-1].attention.output
-    elif model.config.model_type == "distilbert":
-        after_attention = model.distilbert.transformer.layer[-1].sa_layer_norm
-    else:
-        return
-    after_attention.register_forward_pre_hook(lambda _module, inputs: tuple(each[:, :1] for each in inputs))
+    finish_first_token_alone(model)
 
 
 def _feed_forward_the_last_token(model: Any) -> None:
