@@ -16,7 +16,7 @@ class _Traits(NamedTuple):
 
 ATTACKS = {
     "greedy": _Traits("wordnet", 9),
-    "preamble": _Traits(None, 1),  # no queries, but its sentence must be chosen and judged
+    "preamble": _Traits(None, 0),
     "pwws": _Traits("wordnet", 8),
     "textfooler": _Traits("counter-fitted-large", 2),
     "textbugger": _Traits("counter-fitted-large", 2.5),
@@ -24,6 +24,7 @@ ATTACKS = {
     "deepwordbug": _Traits(None, 2),
     "bae": _Traits(None, 3),
 }
+_PREAMBLE_QUERIES = 10  # a text's share of choosing the sentence, whatever its length
 _UNKNOWN_ATTACK = _Traits(None, 8)
 _OUR_ATTACKS = ("greedy", "preamble")
 _PAPERS_ATTACKS = ("pwws", "textfooler", "textbugger", "a2t")
@@ -118,6 +119,8 @@ class Recipe:
 
     def expected_queries(self, words: int) -> float:
         """Roughly how many queries a text of this many words takes."""
+        if self.name == "preamble":
+            return _PREAMBLE_QUERIES
         queries = max(1, words * self.queries_per_word) * self.draws
         return min(queries, self.max_queries or math.inf)
 

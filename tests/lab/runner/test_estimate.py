@@ -19,3 +19,7 @@ def test_the_forecast_of_queries_is_within_a_factor_of_two_of_the_published_reco
     assert {Recipe("pwws", erase=True), Recipe("textfooler")} <= set(rates)
     for recipe, rate in rates.items():
         assert rate / 2 < recipe.queries_per_word < rate * 2, recipe
+
+
+def test_the_harmless_sentence_costs_as_many_queries_for_a_long_text_as_for_a_short_one():
+    assert Recipe("preamble").expected_queries(230) == Recipe("preamble").expected_queries(20) < 20
