@@ -1,24 +1,20 @@
-"""The time of `dynattn audit` and `dynattn harden` as a user runs them: in a new process, with an empty cache.
+"""The time of `dynattn audit` from a cold start, on the SST-2 DistilBERT and 1,000 of the embedded sample's sentences.
 
-Both take the SST-2 DistilBERT and 1,000 of the embedded sample's training sentences. With --words, the texts are
-Amazon reviews of one label, joined until they have so many words: --words 230 stands in for IMDB's reviews, and needs
-the corpora. --epochs 0 leaves hardening out. The model's download is not timed.
+With --words, the texts are Amazon reviews of one label, joined until they have so many words: --words 230 stands in
+for IMDB's reviews, and needs the corpora.
 """
 
 import json
-import os
-import subprocess
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from report import device_label, options, seconds, show
+from commands import DYNATTN, from_cold, mean_words, write_texts
+from report import device_label, options, show
 
 from dynattn_lite.lab import Data
 from dynattn_lite.lab.serving.models import load_classifier
-
-MODEL = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+from dynattn_lite.lab.studies.profiles import SST2
 
 
 def joined(words: int) -> Iterator[tuple[str, int | None]]:
@@ -30,44 +26,22 @@ def joined(words: int) -> Iterator[tuple[str, int | None]]:
             begun[label] = []
 
 
-def timed(arguments: list[str]) -> dict[str, str]:
-    command, before = [sys.executable, "-m", "dynattn_lite.lab.cli", *arguments], os.times()
-    with TemporaryDirectory() as cache:
-        environment = os.environ | {"DYNATTN_CACHE_DIR": cache}
-        taken = seconds(lambda: subprocess.run(command, check=True, env=environment))
-    after = os.times()
-    used = after.children_user + after.children_system - before.children_user - before.children_system
-    return {"seconds": f"{taken:.1f}", "processor seconds": f"{used:.1f}"}
-
-
 def main() -> None:
-    settings = options(__doc__, texts=1000, words=0, jobs=2, n=0, epochs=2)
+    settings = options(__doc__, texts=1000, words=0, jobs=2)
     texts = list(joined(settings.words)) if settings.words else Data("sample", "train").texts()
     texts = texts[: settings.texts]
-    words = round(sum(len(text.split()) for text, _ in texts) / len(texts))
-    load_classifier(MODEL)
-    shared = ["--jobs", str(settings.jobs)]
-    if settings.n:
-        shared += ["--n", str(settings.n)]
-    # Each command's own options, and where it leaves its summary.
-    commands: dict[str, tuple[list[str], str]] = {"audit": ([], "summary.json")}
-    if settings.epochs:
-        commands["harden"] = ["--epochs", str(settings.epochs)], "audit/summary.json"
+    load_classifier(SST2)
 
-    print("dynattn --help:", timed(["--help"]))
-    rows = []
+    print("dynattn --help:", from_cold(*DYNATTN, "--help"))
     with TemporaryDirectory() as place:
-        file = Path(place, "texts.jsonl")
-        file.write_text("\n".join(json.dumps({"text": text, "label": label}) for text, label in texts))
-        for name, (own, summary_file) in commands.items():
-            out = Path(place, name)
-            times = timed([name, MODEL, str(file), "--out", str(out), *shared, *own])
-            summary = json.loads((out / summary_file).read_text())
-            advice = summary["recommendation"]
-            row = {"device": device_label("cpu"), "precision": summary["precision"], "command": name}
-            row |= {"texts": len(texts), "words": words, "attacked": f"{summary['n']} of {summary['n_at_most']}"}
-            rows.append(row | {"budget": advice["budget"], "verdict": advice["verdict"]} | times)
-    show("audit_time", [*rows], settings.save, cases="words")
+        file, out = write_texts(Path(place, "texts.jsonl"), texts), Path(place, "audit")
+        times = from_cold(*DYNATTN, "audit", SST2, file, "--out", out, "--jobs", settings.jobs)
+        summary = json.loads((out / "summary.json").read_text())
+    advice = summary["recommendation"]
+    row = {"device": device_label("cpu"), "precision": summary["precision"]}
+    row |= {"texts": len(texts), "words": mean_words(texts), "attacked": f"{summary['n']} of {summary['n_at_most']}"}
+    row |= {"budget": advice["budget"], "verdict": advice["verdict"]}
+    show("audit_time", [row | times], settings.save, cases="words")
 
 
 if __name__ == "__main__":

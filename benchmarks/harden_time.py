@@ -1,44 +1,58 @@
-"""The time that `harden` takes for MiniLM and 3,000 short reviews, and the time of a prediction after it.
+"""The time of `dynattn harden` from a cold start, on MiniLM and 3,000 short reviews, and of a prediction after it.
 
-The reviews are Amazon's training and validation texts of at most --words, so it needs the corpora. Predictions take
-one test text each, in float32 on one CPU thread, in turns with the model as it was before.
+The reviews are Amazon's training and validation texts of at most --words, so it needs the corpora. The model is first
+fine-tuned on the training texts, which is not timed. Predictions take one test text each, in float32 on one CPU
+thread, in turns with the model as it was before.
 """
 
-import copy
+import json
+import time
 from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import torch
+from commands import DYNATTN, from_cold, mean_words, write_texts
 from report import device_label, options, ratio, seconds, show
-from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
-from dynattn_lite.lab import Data, harden
-from dynattn_lite.lab.studies.profiles import MINILM
+from dynattn_lite.lab import Data, Profile
+from dynattn_lite.lab.serving.models import load_classifier
 from dynattn_lite.lab.support import hardware
+from dynattn_lite.lab.victims.store import weights
 
 WARM_UP = 5
 
 
-def main() -> None:
-    settings = options(__doc__, texts=3000, words=60, predictions=200, threads=2)
-    reviews = partial(Data, "amazon", max_words=settings.words)
-    texts, labels = zip(*[*reviews("train").texts(), *reviews("validation").texts()][: settings.texts], strict=True)
-    torch.manual_seed(0)
-    model, tokenizer = AutoModelForSequenceClassification.from_pretrained(MINILM), AutoTokenizer.from_pretrained(MINILM)
-    before = copy.deepcopy(model)
-    torch.set_num_threads(settings.threads)
-    taken = seconds(partial(harden, model, tokenizer, texts, labels))
-
+@torch.inference_mode()
+def prediction_ratio(after: Path, before: Path, texts: list[str]) -> str:
     torch.set_num_threads(1)
-    times: dict[torch.nn.Module, list[float]] = {model: [], before: []}
-    with torch.inference_mode():
-        for turn, (text, _) in enumerate(reviews("test").texts(WARM_UP + settings.predictions)):
-            batch = tokenizer(text, truncation=True, return_tensors="pt")
-            for each in (model, before) if turn % 2 else (before, model):  # taking turns to go first cancels drift
-                times[each].append(seconds(partial(each, **batch)))
-    row = {"device": device_label(hardware.device().type), "precision": hardware.precision(), "texts": len(texts)}
-    row |= {"words": round(sum(len(text.split()) for text in texts) / len(texts)), "minutes": f"{taken / 60:.1f}"}
-    row |= {"prediction, after over before": ratio(times[model][WARM_UP:], times[before][WARM_UP:])}
-    show("harden_time", [row], settings.save, cases="precision")
+    (hardened, tokenizer), (original, _) = load_classifier(str(after)), load_classifier(str(before))
+    times: dict[torch.nn.Module, list[float]] = {hardened: [], original: []}
+    for turn, text in enumerate(texts):
+        batch = tokenizer(text, truncation=True, return_tensors="pt")
+        for model in (hardened, original) if turn % 2 else (original, hardened):  # taking turns cancels drift
+            times[model].append(seconds(partial(model, **batch)))
+    return ratio(times[hardened][WARM_UP:], times[original][WARM_UP:])
+
+
+def main() -> None:
+    settings = options(__doc__, texts=3000, words=60, predictions=200, jobs=2)
+    reviews = partial(Data, "amazon", max_words=settings.words)
+    texts = [*reviews("train").texts(), *reviews("validation").texts()][: settings.texts]
+    original = weights(Profile.named("book").victim("amazon"))
+
+    with TemporaryDirectory() as place:
+        file, out = write_texts(Path(place, "texts.jsonl"), texts), Path(place, "hardened")
+        start = time.time()
+        times = from_cold(*DYNATTN, "harden", original, file, "--out", out, "--jobs", settings.jobs)
+        trained = (out / "config.json").stat().st_mtime - start
+        summary = json.loads((out / "audit" / "summary.json").read_text())
+        tests = [text for text, _ in reviews("test").texts(WARM_UP + settings.predictions)]
+        prediction = prediction_ratio(out, original, tests)
+    row = {"device": device_label(hardware.device().type), "precision": summary["precision"]}
+    row |= {"texts": len(texts), "words": mean_words(texts), "attacked": f"{summary['n']} of {summary['n_at_most']}"}
+    row |= {"minutes to train": f"{trained / 60:.1f}", "minutes in all": f"{float(times['seconds']) / 60:.1f}"}
+    show("harden_time", [row | {"prediction, after over before": prediction}], settings.save, cases="texts")
 
 
 if __name__ == "__main__":
