@@ -28,6 +28,7 @@ VALIDATION = Data("amazon", "validation", max_words=60)
 TEST = Data("amazon", "test", max_words=60, skip=200)
 N_VALIDATION, N_ATTACKED, N_CLEAN = 390, 300, 600
 PRECISION, JOBS = "float16", 8
+WORKERS_WAIT = 180  # seconds, until the shorter trainings have freed their cores
 GREEDY, UNSEEN = Recipe("greedy"), Recipe("greedy", "counter-fitted-large")
 
 PLAIN = Victim(MINILM, VALIDATION, epochs=14, learning_rate=1e-4, seed=1)
@@ -39,8 +40,6 @@ RIVALS = {f"freelb-{size}": replace(PLAIN, epochs=3, hardening=FreeLB(step_size=
 REFERENCES = {
     "plain": PLAIN,
     "former": replace(PLAIN, epochs=8, hardening=FORMER),
-    "1": replace(PLAIN, hardening=replace(FORMER, temperature=10)),
-    "5": WINNER,
 }
 PAPERS = DynamicAttention(beta=0)
 WITH_ATTENTION = replace(PLAIN, hardening=Practice(PAPERS, throughout=True, copies=CONSISTENT))
@@ -72,8 +71,8 @@ def validate(out: Path, name: str, victim: Victim) -> None:
     found = attacked(lab, victim, VALIDATION, GUIDE, N_VALIDATION, others=[PLAIN, REFERENCES["former"]])
     estimates = found.table().unstack().to_dict()
     estimates["greedy", "all"] = found.accuracy(attacks=["greedy search"])
-    if name in ("plain", "1"):  # rounding might be what blinds the search
-        for precision in ("bfloat16", "float32")[: 1 + (name == "plain")]:
+    if name == "plain":  # rounding might be what blinds the search
+        for precision in ("bfloat16", "float32"):
             search = Lab(out, fresh=True, precision=precision).run(Attack(victim, VALIDATION, GREEDY, n=N_VALIDATION))
             estimates[f"greedy in {precision}", "all"] = metrics.share(search["outcome"] == "failure")
     rows = [(name, *key, each.value, each.low, each.high, each.n) for key, each in estimates.items()]
@@ -102,18 +101,21 @@ def test(out: Path, victim: Victim, guide: Victim, group: Callable[[], list[Vict
     lab = Lab(out, fresh=True, precision=PRECISION)
     lab.run(Predict(victim, TEST, n=N_CLEAN))
     attacked(lab, victim, TEST, guide, N_ATTACKED)
-    if victim in (PLAIN, REFERENCES["former"], WINNER):
-        attacked(lab, victim, TEST, guide, N_ATTACKED, UNSEEN)
     say(f"{victim.name} {victim.epochs} {victim.seed} is attacked")
     ready.wait()  # for the others' adversarial examples
     found = attacked(lab, victim, TEST, guide, N_ATTACKED, others=group())
     say(f"{victim.name} {victim.epochs} {victim.seed}: {found.accuracy(0)} {found.accuracy(3)} {found.accuracy()}")
+    if victim in (PLAIN, REFERENCES["former"], WINNER):
+        attacked(lab, victim, TEST, guide, N_ATTACKED, UNSEEN)
 
 
 def test_with_attention(out: Path) -> None:
-    weights(WITH_ATTENTION)
-    say("the model with dynamic attention is trained")
+    training = start(weights, WITH_ATTENTION)
     lab = Lab(out, fresh=True, precision=PRECISION, jobs=JOBS)
+    time.sleep(WORKERS_WAIT)
+    lab.run(Predict(GUIDE, TEST, n=N_CLEAN))  # this starts the workers meanwhile
+    training.join()
+    say("the model with dynamic attention is trained")
     lab.run(Predict(WITH_ATTENTION, TEST, PAPERS, n=N_CLEAN, draws=10))
     averaging = partial(
         attacked, lab, WITH_ATTENTION, TEST, GUIDE, N_ATTACKED, replace(GREEDY, draws=4), defence=PAPERS
@@ -125,7 +127,7 @@ def test_with_attention(out: Path) -> None:
     os._exit(0)  # its workers end with it
 
 
-def start(job: Callable[..., None], *arguments: Any) -> Any:
+def start(job: Callable[..., object], *arguments: Any) -> Any:
     process = FORK.Process(target=job, args=arguments)
     process.start()
     return process
