@@ -136,10 +136,12 @@ def start(job: Callable[..., object], *arguments: Any) -> Any:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("out", type=Path)
-    out = parser.parse_args().out
+    parser.add_argument("--short", action="store_true", help="leave out dynamic attention and the finished classifier")
+    settings = parser.parse_args()
+    out = settings.out
     warnings.simplefilter("ignore")
     small, ready = partial(small_models, out), FORK.Barrier(8, ALL_ATTACKED.set)
-    processes = [start(test_with_attention, out)]
+    processes = [] if settings.short else [start(test_with_attention, out)]
     choosing = [start(validate, out, name, victim) for name, victim in RIVALS.items()]
     processes += [start(validate, out, name, victim) for name, victim in REFERENCES.items()]
     for victim in in_both_seeds(PLAIN, REFERENCES["former"], WINNER):
@@ -152,7 +154,7 @@ def main() -> None:
         processes.append(start(test, out, victim, GUIDE, small, ready))
     finished = [FINISHED, replace(FINISHED, epochs=2, hardening=FORMER), replace(FINISHED, hardening=CONSISTENT)]
     guide, ready = replace(FINISHED, epochs=1, seed=3), FORK.Barrier(len(finished))
-    for victim in finished:
+    for victim in [] if settings.short else finished:
         processes.append(start(test, out, victim, guide, finished.copy, ready))
     for process in processes:
         process.join()
