@@ -28,6 +28,7 @@ _WORDS = {
     "σ_ADV": "deviation on adversarial examples (σ_ADV)",
     "AdversarialTraining": "A2T adversarial training",
     "Bottleneck": "information bottleneck",
+    "FreeLB": "FreeLB++",
     "Sparring": "adversarial training",
     "Practice": "trained with the defence",
     "unpractised": "an informed attacker",

@@ -80,9 +80,7 @@ DEFAULTS: dict[str, dict[str, Any]] = {
         "push": 0.0,
         "neighbours": 0.0,
         "rounds": 1,
-        "temperature": 1.0,
         "typos": 0.0,
-        "best_of": 1,
         "consistency": 0.0,
     },
     "Victim": {
@@ -128,7 +126,15 @@ RENAMED: dict[str, str] = {}
 
 # Stored records hold these classes and fields, so nothing new may take their names.
 # A retired class keeps any defaults above, because they complete its old headers.
-RETIRED = ("Proofread", "Quick", "RareAndAttended", "Recipe.misspell", "Recipe.unnoticed")
+RETIRED = (
+    "Proofread",
+    "Quick",
+    "RareAndAttended",
+    "Recipe.misspell",
+    "Recipe.unnoticed",
+    "Sparring.best_of",
+    "Sparring.temperature",
+)
 
 
 def with_defaults(settings: Any) -> Any:

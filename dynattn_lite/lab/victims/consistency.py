@@ -4,28 +4,36 @@ A label says one bit about a whole copy, and nothing once the model knows the te
 for every changed word.
 """
 
-from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from .copies import Alignment, sum_by_piece
+from .alignment import NO_PIECE, Alignment
 
 
 class WordConsistency:
-    """For one batch. Call it on the texts, whose hidden states it keeps as targets, and then on their copies."""
+    """Holds the hidden states of a batch's original words, which take no gradient, as the targets of its copies."""
 
-    def __call__(self, hidden_states: Sequence[Tensor], alignment: Alignment) -> Tensor:
-        """The mean cosine distance, in the middle layer, from a changed word's tokens to the original word."""
-        hidden = hidden_states[len(hidden_states) // 2].float()
-        piece_ids = alignment.piece_ids.to(hidden.device)
-        if alignment.changed is None:
-            # All hidden states share a large part, and growing that part would be the cheapest way to agree.
-            is_text = (piece_ids >= 0)[..., None]
-            self._centre = (hidden.detach() * is_text).sum((0, 1)) / is_text.sum().clamp(min=1)
-            self._targets = sum_by_piece(hidden.detach() - self._centre, piece_ids, alignment.n_pieces)
-            return hidden.new_zeros(())
-        rows = torch.arange(len(hidden), device=hidden.device)[:, None]
-        distances = 1 - torch.cosine_similarity(hidden - self._centre, self._targets[rows, piece_ids], dim=-1)
-        changed = alignment.changed.to(hidden.device)
-        return (distances * changed).sum() / changed.sum().clamp(min=1)
+    def __init__(self, outputs: Any, alignment: Alignment) -> None:
+        hidden = _middle_layer(outputs, alignment).detach()
+        # All hidden states share a large part, and growing that part would be the cheapest way to agree.
+        is_text = (alignment.piece_ids != NO_PIECE).to(hidden.device)[..., None]
+        self._centre = (hidden * is_text).sum((0, 1)) / is_text.sum().clamp(min=1)
+        self._targets = alignment.sum_by_piece(hidden - self._centre)
+
+    def loss(self, outputs: Any, alignment: Alignment) -> Tensor:
+        """The mean cosine distance from the tokens of the copies' changed words to the original words."""
+        hidden = _middle_layer(outputs, alignment) - self._centre
+        distances = 1 - torch.cosine_similarity(hidden, alignment.spread_over_tokens(self._targets), dim=-1)
+        is_changed = alignment.is_changed.to(hidden.device)
+        return (distances * is_changed).sum() / is_changed.sum().clamp(min=1)
+
+
+def _middle_layer(outputs: Any, alignment: Alignment) -> Tensor:
+    layers = outputs.get("hidden_states") or outputs["encoder_hidden_states"]
+    n_tokens = alignment.piece_ids.shape[1]
+    hidden: Tensor = layers[len(layers) // 2][:, -n_tokens:]  # a prompt's virtual tokens come first
+    if hidden.shape[1] < n_tokens:
+        raise ValueError("adversarial training cannot follow a model that pools its tokens between layers")
+    return hidden.float()

@@ -1,41 +1,31 @@
 """Adversarial copies of a batch, which the batch's own gradient chooses."""
 
 import math
+import operator
 import random
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from itertools import accumulate, chain
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from ..serving.truncation import readable_part
 from ..support.sampling import sample_without_replacement
+from .alignment import NO_PIECE, Alignment
 from .batches import encode
 from .hardening import Sparring
 from .rewording import can_change, draw_replacement, has_synonyms, split_into_pieces
 from .word_table import WordTable
 
-
-class Alignment(NamedTuple):
-    """Which piece each token of a batch belongs to, and for copies, which tokens belong to a changed one."""
-
-    piece_ids: Tensor
-    n_pieces: int
-    changed: Tensor | None
-
-
 Backward = Callable[[Any, Alignment], None]  # adds a tokenized batch's gradient to the weights' gradients
-Losses = Callable[[Any], Tensor]  # of each text in a tokenized batch
 _ANTONYM_SHARE = 0.25  # the most harmful of a word's neighbours tend to mean its opposite, so this share is skipped
-_NO_PIECE = -1  # for special tokens and padding
 
 
 class CopyMaker:
     """Takes the gradient of a batch, and then of copies in which its most telling words are replaced.
 
-    A text is held as pieces: its words, and what lies between them. A copy has as many pieces as its
-    text, though not as many tokens, so gradients carry over from one to the other by piece.
+    A text is held as pieces: its words, and what lies between them.
     """
 
     def __init__(self, model: Any, tokenizer: Any, max_length: int, settings: Sparring) -> None:
@@ -52,48 +42,43 @@ class CopyMaker:
         mean_norm = float(self._embeddings.weight.detach().norm(dim=1).mean())
         self._push = settings.push * mean_norm
 
-    def backward_with_copies(self, texts: Sequence[str], backward: Backward, losses: Losses | None = None) -> list[str]:
+    def backward_with_copies(self, texts: Sequence[str], backward: Backward) -> list[str]:
         """Call `backward` on the texts, and then on each round's copies. Returns the last copies."""
         # Every piece costs a gradient vector, so long texts are cut. A copy may need fewer tokens than its
         # text and so reach further into it, but by less than the model's length in each round.
         reach = self._max_length * (self._settings.rounds + 1)
         originals = [split_into_pieces(readable_part(self._tokenizer, text, reach)) for text in texts]
-        n_pieces = max(map(len, originals))
-        batch, piece_ids = self._encode(originals)
-        no_shift = torch.zeros(*piece_ids.shape, 1)
-        token_gradients = self._embedding_gradients(backward, batch, Alignment(piece_ids, n_pieces, None), no_shift)
+        batch, alignment = self._encode(originals, originals)
+        no_shift = torch.zeros(*alignment.piece_ids.shape, 1)
+        token_gradients = self._embedding_gradients(backward, batch, alignment=alignment, shift=no_shift)
 
         rng = random.Random(int(torch.randint(2**62, ())))  # seeded by torch, whose state a checkpoint keeps
-        rows = torch.arange(len(texts))[:, None]
-        copies = list(originals)
+        copies = originals
         for _ in range(self._settings.rounds):
-            piece_gradients = sum_by_piece(_normalize(token_gradients), piece_ids, n_pieces)
-            neighbours = self._neighbours(originals)
-            drawn = []
-            for _ in range(self._settings.best_of if losses else 1):
-                drawn.append(self._reword(originals, copies, piece_gradients, neighbours=neighbours, rng=rng))
-            copies = drawn[0]
-            if losses and len(drawn) > 1:
-                worst = torch.stack([losses(self._encode(each)[0]) for each in drawn]).argmax(0).tolist()
-                copies = [drawn[which][row] for row, which in enumerate(worst)]
-            batch, piece_ids = self._encode(copies)
-            shift = self._push * _normalize(piece_gradients[rows, piece_ids])
-            alignment = Alignment(piece_ids, n_pieces, _differs(originals, copies, n_pieces)[rows, piece_ids])
-            token_gradients = self._embedding_gradients(backward, batch, alignment, shift)
+            piece_gradients = alignment.sum_by_piece(_normalize(token_gradients))
+            copies = self._reword(originals, copies, gradients=piece_gradients, rng=rng)
+            batch, alignment = self._encode(originals, copies)
+            shift = self._push * _normalize(alignment.spread_over_tokens(piece_gradients))
+            token_gradients = self._embedding_gradients(backward, batch, alignment=alignment, shift=shift)
         return ["".join(pieces) for pieces in copies]
 
-    def _encode(self, texts: Sequence[list[str]]) -> tuple[Any, Tensor]:
-        """The tokenized batch, and the index of the piece that each token ends in."""
+    def _encode(self, originals: Sequence[list[str]], texts: Sequence[list[str]]) -> tuple[Any, Alignment]:
+        """The tokenized batch of `texts`, which are the originals or copies of them."""
         joined = ["".join(pieces) for pieces in texts]
         batch = encode(self._tokenizer, joined, self._max_length, return_offsets_mapping=True)
         token_ends = batch.pop("offset_mapping")[..., 1].contiguous()
         piece_ids = torch.empty_like(token_ends)
-        for row, pieces in enumerate(texts):
+        is_changed = torch.empty_like(token_ends, dtype=torch.bool)
+        for row, (original, pieces) in enumerate(zip(originals, texts, strict=True)):
             piece_ends = torch.tensor(list(accumulate(map(len, pieces))))
             piece_ids[row] = torch.searchsorted(piece_ends, token_ends[row])
-        return batch, piece_ids.masked_fill(token_ends == 0, _NO_PIECE)
+            differs = torch.tensor(list(map(operator.ne, original, pieces)))
+            is_changed[row] = differs[piece_ids[row]]
+        is_special = token_ends == 0
+        n_pieces = max(map(len, originals))
+        return batch, Alignment(piece_ids.masked_fill(is_special, NO_PIECE), is_changed & ~is_special, n_pieces)
 
-    def _embedding_gradients(self, backward: Backward, batch: Any, alignment: Alignment, shift: Tensor) -> Tensor:
+    def _embedding_gradients(self, backward: Backward, batch: Any, *, alignment: Alignment, shift: Tensor) -> Tensor:
         """Call `backward` with `shift` added to the batch's embeddings, and return the embeddings' gradient."""
         weight = self._embeddings.weight
         shift = shift.to(weight.device).expand(-1, -1, weight.shape[1]).clone().requires_grad_()
@@ -118,16 +103,10 @@ class CopyMaker:
         return dict(zip(words, self._words.nearest(words), strict=True))
 
     def _reword(
-        self,
-        originals: Sequence[list[str]],
-        texts: Sequence[list[str]],
-        gradients: Tensor,
-        *,
-        neighbours: Mapping[str, list[str]],
-        rng: random.Random,
+        self, originals: Sequence[list[str]], texts: Sequence[list[str]], gradients: Tensor, rng: random.Random
     ) -> list[list[str]]:
         """Replace some words of each text, each by the candidate whose embedding points furthest up its gradient."""
-        settings = self._settings
+        settings, neighbours = self._settings, self._neighbours(originals)
         rows, indices, ranks, candidates = [], [], [], []
         for row, pieces in enumerate(texts):
             chosen = self._choose_words(originals[row], pieces, gradients=gradients[row], rng=rng)
@@ -135,18 +114,17 @@ class CopyMaker:
             for index in chosen:
                 rows.append(row)
                 indices.append(index)
-                if index in by_neighbour:
-                    ranks.append(int(_ANTONYM_SHARE * settings.choices))
-                    candidates += [rng.choice(neighbours[pieces[index]]) for _ in range(settings.choices)]
-                else:
-                    ranks.append(0)
-                    candidates += [
-                        draw_replacement(pieces[index], rng, settings.typos) for _ in range(settings.choices)
-                    ]
+                ranks.append(int(_ANTONYM_SHARE * settings.choices) if index in by_neighbour else 0)
+                for _ in range(settings.choices):
+                    if index in by_neighbour:
+                        candidates.append(rng.choice(neighbours[pieces[index]]))
+                    else:
+                        candidates.append(draw_replacement(pieces[index], rng, settings.typos))
 
         reworded = [list(pieces) for pieces in texts]
         if not candidates:
             return reworded
+        # The whole batch's candidates are embedded in one call, because each call waits for a GPU.
         embedded = self._words.embed(candidates).unflatten(0, (len(indices), settings.choices))
         harm = (embedded * gradients[rows, indices, None]).sum(-1)
         rankings = harm.argsort(descending=True, stable=True).tolist()
@@ -161,24 +139,6 @@ class CopyMaker:
         untouched = [index for index in words if pieces[index] == original[index]]
         n_changed = math.ceil(self._settings.changed * len(words))
         return sample_without_replacement(untouched, weights, k=n_changed, rng=rng)
-
-
-def _differs(originals: Sequence[list[str]], copies: Sequence[list[str]], n_pieces: int) -> Tensor:
-    """[texts, pieces + 1]: whether a copy has another piece than its text."""
-    differs = torch.zeros(len(originals), n_pieces + 1, dtype=torch.bool)
-    for row, (original, copy) in enumerate(zip(originals, copies, strict=True)):
-        differs[row, : len(original)] = torch.tensor(list(map(str.__ne__, original, copy)))
-    return differs
-
-
-def sum_by_piece(token_vectors: Tensor, piece_ids: Tensor, n_pieces: int) -> Tensor:
-    """[texts, tokens, width] to [texts, pieces + 1, width]. The last place stays zero, for `_NO_PIECE`."""
-    n_texts, _, width = token_vectors.shape
-    rows = torch.arange(n_texts, device=piece_ids.device)[:, None].expand_as(piece_ids)
-    sums = token_vectors.new_zeros(n_texts, n_pieces + 1, width)
-    sums.index_put_((rows, piece_ids), token_vectors, accumulate=True)
-    sums[:, _NO_PIECE] = 0
-    return sums
 
 
 def _normalize(vectors: Tensor) -> Tensor:

@@ -19,12 +19,12 @@ from ..support import hardware
 from ..support.keys import digest
 from ..support.validation import check_count
 from .checkpoint import delete_checkpoint
-from .copies import CopyMaker
 from .fitting import TrainConfig, fit
 from .harden_checks import check_model, check_texts
 from .harden_texts import choose_held_out, is_unbalanced, read_rows, without
 from .hardening import NARROW, RECOMMENDED, WIDE
 from .recall import answers_of, check_recall, move_threshold
+from .train_step import TrainStep
 
 _MINILM_WIDTH = 384
 _FEWEST_CHECKABLE = 5  # held-out texts of a class; with fewer, even the loss of all could be chance
@@ -148,14 +148,7 @@ def _cut_to_length(model: Any, tokenizer: Any, rows: Sequence[Text]) -> list[Tex
 
 
 def _copies_of(model: Any, tokenizer: Any, rows: Sequence[Text]) -> list[str]:
-    labels = torch.tensor([row.label for row in rows], device=model.device)
-
-    def backward(batch: Any, _alignment: Any) -> None:
-        logits = model(**batch.to(model.device)).logits
-        torch.nn.functional.cross_entropy(logits, labels).backward()
-
-    maker = CopyMaker(model, tokenizer, max_length=max_tokens(model, tokenizer), settings=RECOMMENDED)
-    copies = maker.backward_with_copies([row.text for row in rows], backward)
+    copies = TrainStep(model, tokenizer, RECOMMENDED).backward_with_copies(rows, precision="float32", scale=1)
     model.zero_grad()
     return copies
 

@@ -125,9 +125,7 @@ class Sparring:
         push: How far the copy's embeddings then move up the gradient, all told. 1 is an average embedding's length.
         neighbours: The share of changed words that give way to a neighbour among the model's own embeddings.
         rounds: How many copies are made and learnt from. Each changes more words of the last, by its gradient.
-        temperature: The loss divides the logits by this.
-        typos: The share of typos that are drawn as the greedy attack draws them.
-        best_of: How many copies of a text are drawn. The one with the highest loss is learnt from.
+        typos: The share of typos that are drawn as the greedy attack draws them, with any letter or mark inside a word.
         consistency: The weight of a loss that makes a changed word's hidden states resemble the original word's.
 
     >>> victim = Victim("sentence-transformers/all-MiniLM-L6-v2", Data("amazon"), hardening=Sparring(push=0.5))
@@ -138,18 +136,13 @@ class Sparring:
     push: float = 0.0
     neighbours: float = 0.0
     rounds: int = 1
-    temperature: float = 1.0
     typos: float = 0.0
-    best_of: int = 1
     consistency: float = 0.0
 
     def __post_init__(self) -> None:
         check_count("choices", self.choices)
         check_count("rounds", self.rounds)
-        check_count("best_of", self.best_of)
-        _check_sizes(self, "changed", "push", "neighbours", "temperature", "typos", "consistency")
-        if not self.temperature:
-            raise ValueError("temperature must be above 0")
+        _check_sizes(self, "changed", "push", "neighbours", "typos", "consistency")
         for name in ("changed", "neighbours", "typos"):
             if getattr(self, name) > 1:
                 raise ValueError(f"{name} is a share of the words, so it is at most 1, not {getattr(self, name)!r}")

@@ -13,9 +13,10 @@ from ..data import Text
 from ..serving.models import batch_tokenizer, max_tokens
 from ..support import hardware
 from .adversaries import freelb
+from .alignment import Alignment
 from .batches import encode
 from .consistency import WordConsistency
-from .copies import Alignment, CopyMaker
+from .copies import CopyMaker
 from .hardening import Bottleneck, FreeLB, Hardening, Sparring, copies_of
 
 _MAX_GRAD_NORM = 1.0
@@ -78,59 +79,51 @@ class TrainStep:
 
     def backward(self, rows: Sequence[Text], with_copies: bool, precision: str, scale: float) -> None:
         """Add the gradient of these rows' mean loss, times `scale`, to the weights' gradients."""
-        model = self.model
-        texts = [row.text for row in rows]
-        labels = torch.tensor([row.label for row in rows], device=model.device)
-        temperature = getattr(self._hardening, "temperature", 1)
-        weight = getattr(self._hardening, "consistency", 0)
-
-        def loss_of(**inputs: Tensor) -> Any:
-            with _autocast(model, precision):
-                logits = model(**inputs).logits
-            return _cross_entropy(logits, labels, temperature)
-
-        def backward_batch(batch: Any, _alignment: Any = None) -> None:
-            loss = loss_of(**batch.to(model.device))
-            (scale * loss).backward()
-
-        consistency = WordConsistency()
-
-        def backward_consistent(batch: Any, alignment: Alignment) -> None:
-            with _autocast(model, precision):
-                outputs = model(**batch.to(model.device), output_hidden_states=True)
-            loss = _cross_entropy(outputs.logits, labels, temperature)
-            loss = loss + weight * consistency(outputs.hidden_states, alignment)
-            (scale * loss).backward()
-
-        @torch.no_grad()
-        def losses(batch: Any) -> Tensor:
-            with _autocast(model, precision):
-                logits = model(**batch.to(model.device)).logits.float()
-            own = logits.gather(1, labels[:, None])[:, 0]
-            return logits.scatter(1, labels[:, None], -torch.inf).logsumexp(1) - own  # it rises with the loss
-
         if self._copy_maker and with_copies:
-            self._copy_maker.backward_with_copies(texts, backward_consistent if weight else backward_batch, losses)
-        elif isinstance(self._hardening, Bottleneck | FreeLB):
-            settings = self._hardening
-            embeddings = model.get_input_embeddings()
-            batch = self._encode(texts).to(model.device)
-            mask = batch["attention_mask"]
+            self.backward_with_copies(rows, precision=precision, scale=scale)
+            return
+        batch = self._encode([row.text for row in rows]).to(self.model.device)
+        loss_of = partial(self._loss, self._labels(rows), precision)
+        settings = self._hardening
+        if not isinstance(settings, Bottleneck | FreeLB):
+            (scale * loss_of(**batch)[0]).backward()
+            return
+        embeddings, mask = self.model.get_input_embeddings(), batch["attention_mask"]
 
-            def shifted_loss(shift: Tensor) -> Any:
-                loss = loss_of(inputs_embeds=embeddings(batch["input_ids"]) + shift, attention_mask=mask)
-                if isinstance(settings, Bottleneck):
-                    loss = loss + settings.weight * model.classifier.divergence
-                return scale * loss
+        def shifted_loss(shift: Tensor) -> Any:
+            loss, _ = loss_of(inputs_embeds=embeddings(batch["input_ids"]) + shift, attention_mask=mask)
+            if isinstance(settings, Bottleneck):
+                loss = loss + settings.weight * self.model.classifier.divergence
+            return scale * loss
 
-            freelb(shifted_loss, mask, width=embeddings.embedding_dim, settings=settings)
-        else:
-            backward_batch(self._encode(texts))
+        freelb(shifted_loss, mask, width=embeddings.embedding_dim, settings=settings)
 
+    def backward_with_copies(self, rows: Sequence[Text], precision: str, scale: float) -> list[str]:
+        """The same for the rows and for their adversarial copies, which it returns."""
+        assert self._copy_maker and isinstance(self._hardening, Sparring)
+        labels, weight = self._labels(rows), self._hardening.consistency
+        consistency = None
 
-def _cross_entropy(logits: Tensor, labels: Tensor, temperature: float) -> Tensor:
-    """The factor keeps the gradient's size, whatever the temperature."""
-    return temperature * torch.nn.functional.cross_entropy(logits.float() / temperature, labels)
+        def backward_batch(batch: Any, alignment: Alignment) -> None:
+            nonlocal consistency
+            inputs = batch.to(self.model.device)
+            loss, outputs = self._loss(labels, precision, **inputs, output_hidden_states=bool(weight))
+            if consistency:
+                loss = loss + weight * consistency.loss(outputs, alignment)
+            elif weight:  # the first batch holds the original texts
+                consistency = WordConsistency(outputs, alignment)
+            (scale * loss).backward()
+
+        return self._copy_maker.backward_with_copies([row.text for row in rows], backward_batch)
+
+    def _labels(self, rows: Sequence[Text]) -> Tensor:
+        return torch.tensor([row.label for row in rows], device=self.model.device)
+
+    def _loss(self, labels: Tensor, precision: str, **inputs: Any) -> tuple[Any, Any]:
+        """The cross-entropy, and the model's outputs."""
+        with _autocast(self.model, precision):
+            outputs = self.model(**inputs)
+        return torch.nn.functional.cross_entropy(outputs.logits.float(), labels), outputs
 
 
 def _autocast(model: Any, precision: str) -> AbstractContextManager[Any]:

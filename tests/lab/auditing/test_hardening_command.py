@@ -10,6 +10,7 @@ import toy_filter
 from test_audit import Page
 
 from dynattn_lite import defend, load
+from dynattn_lite.lab import load_records
 from dynattn_lite.lab.auditing import hardening
 from dynattn_lite.lab.cli import main
 from dynattn_lite.lab.victims import checkpoint
@@ -67,6 +68,18 @@ def test_the_report_compares_both_models_on_texts_that_were_held_out(place, trai
     assert sorted(order, key=page.words.index) == order
     assert contents(place / "out")[Path("model.safetensors")] != contents(place / "filter")[Path("model.safetensors")]
     load(place / "out")
+
+
+def test_the_query_attack_counts_each_text_by_its_worst_case(place, trained_on):
+    summary = json.loads((place / "out/audit/summary.json").read_text())
+    stored = load_records(place / "out/audit").query("victim == 'out' and data == 'own' and n == 6")
+    replays = stored[stored["experiment"] == "Replay"]
+    whole = [each["max_edits"] is None and not each["vary"] for each in replays["settings"]]
+    attacks = pd.concat([stored[stored["experiment"] == "Guided"], replays[whole].query("attack == 'greedy'")])
+    assert len(attacks) == 4
+    right = pd.DataFrame([records["predicted"].str[0] == records["label"] for records in attacks["records"]])
+    assert summary["defences"]["hardened"]["accuracy_under_confirming"] == right.all().mean()
+    assert "counts by the worst" in summary["attacker"]
 
 
 def test_a_finished_run_trains_and_measures_nothing_again(place, trained_on, tmp_path, monkeypatch):

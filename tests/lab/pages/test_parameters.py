@@ -59,7 +59,7 @@ CHANGES = {
     ("stability", "tuning"): ("head", '"tuning": "head"'),
     ("dataset_shift", "data"): ("sample", '"name": "sample"'),
     ("dataset_shift", "trained_on"): ("sample", '"name": "sample", "split": "train"'),
-    ("training_it_in", "all_recipes"): (True, '"split": "validation"'),
+    ("training_it_in", "all_recipes"): (True, '"kind": "FreeLB"'),
     ("your_own_model", "data"): ("mine.csv", '"data": "mine.csv"'),
     ("your_own_model", "attack"): ("a2t", '"attack": "a2t"'),
     ("your_own_model", "full"): (True, '"full": true'),

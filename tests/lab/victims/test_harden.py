@@ -15,9 +15,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dynattn_lite import DynamicAttention, defend, is_defended, load, stored_defences
-from dynattn_lite.lab import Data, Sparring, Victim, harden, load_victim
+from dynattn_lite.lab import Data, Practice, Sparring, Victim, harden, load_victim
 from dynattn_lite.lab.data import lexicons
 from dynattn_lite.lab.victims import checkpoint, rewording
+from dynattn_lite.lab.victims.consistency import WordConsistency
 from dynattn_lite.lab.victims.copies import CopyMaker
 from dynattn_lite.lab.victims.harden import adversarial_copies
 from dynattn_lite.lab.victims.hardening import RECOMMENDED
@@ -53,7 +54,7 @@ def copies(model, tokenizer, texts, settings):
     """The two batches of one step, each with the embeddings that the model read and its loss."""
     seen = []
 
-    def learn(batch):
+    def learn(batch, _alignment):
         with model.get_input_embeddings().register_forward_hook(lambda *call: read.append(call[-1].detach())):
             loss = model(**batch.to(model.device), labels=torch.tensor(LABELS[: len(texts)]).to(model.device)).loss
         loss.backward()
@@ -121,9 +122,55 @@ def test_a_neighbour_is_one_of_the_nearest_whole_words_and_never_the_most_harmfu
     cosines = torch.cosine_similarity(centred, centred[words.index("good")][None])
     nearest = {words[place] for place in cosines.topk(17).indices} - {"good"}
     maker, direction = CopyMaker(model, tokenizer, 128, Sparring(1, 64, neighbours=1)), table[words.index("bad")]
-    pieces, gradients = ["", "good", ""], direction.cpu().expand(3, -1)
-    drawn = {maker._reword(pieces, pieces, gradients, random.Random(seed))[1] for seed in range(20)}
+    pieces, gradients = ["", "good", ""], direction.cpu().expand(1, 3, -1)
+    drawn = {maker._reword([pieces], [pieces], gradients, random.Random(seed))[0][1] for seed in range(20)}
     assert drawn <= nearest - {max(nearest, key=lambda word: table[words.index(word)] @ direction)}
+
+
+def test_the_consistency_loss_compares_each_changed_token_with_the_word_that_stood_there(pair, monkeypatch):
+    model, tokenizer = pair
+    monkeypatch.setattr("dynattn_lite.lab.victims.copies.draw_replacement", lambda *_: "zq")
+    texts, seen = ["the film is good", "a dull , slow story"], []
+
+    def keep(batch, alignment):
+        outputs = model(**batch.to(model.device), output_hidden_states=True)
+        outputs.logits.sum().backward()
+        seen.append((outputs, alignment))
+
+    made = CopyMaker(model, tokenizer, 128, Sparring(changed=0.5)).backward_with_copies(texts, keep)
+    before, after = (outputs.hidden_states[1] for outputs, _ in seen)
+    centre = torch.cat([before[0, 1:5], before[1, 1:6]]).mean(0)
+    distances = []
+    for row, copied in enumerate(made):
+        place = 1
+        for index, word in enumerate(copied.split()):  # each word has one token, and "zq" has two
+            for _ in range(2 if word == "zq" else 0):
+                distances.append(
+                    1 - torch.cosine_similarity(after[row, place] - centre, before[row, index + 1] - centre, 0)
+                )
+                place += 1
+            place += word != "zq"
+    assert len(distances) == 8
+    torch.testing.assert_close(WordConsistency(*seen[0]).loss(*seen[1]), torch.stack(distances).mean())
+
+
+@pytest.mark.parametrize("kind", ["fine", "prompt", "with dynamic attention"])
+def test_the_consistency_loss_reaches_the_weights(victim, kind):
+    def trained(copies):
+        hardening = Practice(DynamicAttention(), True, copies) if kind == "with dynamic attention" else copies
+        tuning = "prompt" if kind == "prompt" else "fine"
+        return train(replace(victim, tuning=tuning, epochs=1, train_texts=32, hardening=hardening))[0]
+
+    without = trained(Sparring())
+    assert same(trained(Sparring()), without) and not same(trained(Sparring(consistency=5)), without)
+
+
+def test_the_attacks_typos_put_marks_inside_words():
+    def marks(share):
+        drawn = [rewording.draw_replacement("xylophonz", random.Random(seed), share) for seed in range(300)]
+        return set("".join(drawn)) & set("-.*")
+
+    assert (marks(0), marks(0.7)) == (set(), set("-.*"))
 
 
 @pytest.mark.parametrize("text", ["?!", "a", "😀 \u200b", "电影很好看" * 9, "good " * 300, "[SEP] it's [MASK]"])
@@ -280,7 +327,7 @@ def test_a_huge_text_is_cut_to_the_end_that_the_model_reads(pair, side):
     (by_harden,) = adversarial_copies(model, tokenizer, text, 1, n=1)
     maker = CopyMaker(model, tokenizer, 128, RECOMMENDED)
     (by_lab,) = maker.backward_with_copies(
-        [text], lambda batch: model(**batch.to(model.device)).logits[0, 0].backward()
+        [text], lambda batch, _: model(**batch.to(model.device)).logits[0, 0].backward()
     )
     for found in (by_harden, by_lab):
         assert len(found) < 2000 and {"good", "dull"} & set(found.split()) == {read}
@@ -296,7 +343,8 @@ def test_a_decoder_is_trained_on_the_logits_that_each_text_has_alone(pair, kind,
     before = copy.deepcopy(model)
     model.register_forward_pre_hook(lambda _model, _args, inputs: batches.append(inputs), with_kwargs=True)
     harden(model, tokenizer, TEXTS, LABELS, epochs=1)
-    batch = {name: rows.cpu() for name, rows in max(batches, key=lambda each: len(each["input_ids"])).items()}
+    largest = max(batches, key=lambda each: len(each["input_ids"]))
+    batch = {name: rows.cpu() for name, rows in largest.items() if torch.is_tensor(rows)}
     assert not batch["attention_mask"].all()
     rows = zip(batch["input_ids"], batch["attention_mask"].bool(), strict=True)
     alone = torch.cat([before(ids[mask][None]).logits for ids, mask in rows])

@@ -51,15 +51,16 @@ def test_a_rare_class_keeps_its_recall(small_bert, monkeypatch):
         right = model.eval()(**unseen).logits.argmax(1) == torch.tensor(labels)
         return right.view(2, -1).float().mean(1)
 
-    def loss_of_recall():
-        hardened = harden(copy.deepcopy(trained), tokenizer, reviews([30, 570], seed=2), epochs=1, learning_rate=1e-3)
+    def loss_of_recall(**options):
+        unbalanced = reviews([30, 570], seed=2)
+        hardened = harden(copy.deepcopy(trained), tokenizer, unbalanced, epochs=1, learning_rate=1e-3, **options)
         return recall(trained) - recall(hardened)
 
     assert recall(trained).min() > 0.75 and loss_of_recall().max() < 0.05
     # Without the remedy the class is lost, and the check says so.
     monkeypatch.setattr("dynattn_lite.lab.victims.harden.is_unbalanced", lambda _: False)
     with pytest.raises(RuntimeError, match=r"'negative' fell|a guess"):
-        loss_of_recall()
+        loss_of_recall(held_out=reviews([50, 50], seed=3))
 
 
 @given(st.lists(st.integers(1, 60), min_size=2, max_size=5), st.integers())
