@@ -109,6 +109,11 @@ def test(out: Path, victim: Victim, guide: Victim, group: Callable[[], list[Vict
         attacked(lab, victim, TEST, guide, N_ATTACKED, UNSEEN)
 
 
+def rank(out: Path, guide: Victim) -> None:
+    """Make the guide's ranking while the other models train."""
+    attacked(Lab(out, fresh=True, precision=PRECISION), guide, TEST, guide, N_ATTACKED)
+
+
 def test_with_attention(out: Path) -> None:
     training = start(weights, WITH_ATTENTION)
     lab = Lab(out, fresh=True, precision=PRECISION, jobs=JOBS)
@@ -133,15 +138,10 @@ def start(job: Callable[..., object], *arguments: Any) -> Any:
     return process
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("out", type=Path)
-    parser.add_argument("--short", action="store_true", help="leave out dynamic attention and the finished classifier")
-    settings = parser.parse_args()
-    out = settings.out
-    warnings.simplefilter("ignore")
+def on_minilm(out: Path) -> list[Any]:
+    """Start the baseline and three recipes, in two seeds each, and the winner with dynamic attention."""
     small, ready = partial(small_models, out), FORK.Barrier(8, ALL_ATTACKED.set)
-    processes = [] if settings.short else [start(test_with_attention, out)]
+    processes = [start(test_with_attention, out)]
     choosing = [start(validate, out, name, victim) for name, victim in RIVALS.items()]
     processes += [start(validate, out, name, victim) for name, victim in REFERENCES.items()]
     for victim in in_both_seeds(PLAIN, REFERENCES["former"], WINNER):
@@ -152,11 +152,25 @@ def main() -> None:
     say(f"the rival is {rival(out).hardening}")
     for victim in in_both_seeds(rival(out)):
         processes.append(start(test, out, victim, GUIDE, small, ready))
+    return processes
+
+
+def on_distilbert(out: Path) -> list[Any]:
+    """Start the baseline and two recipes on a finished classifier."""
     finished = [FINISHED, replace(FINISHED, epochs=2, hardening=FORMER), replace(FINISHED, hardening=CONSISTENT)]
     guide, ready = replace(FINISHED, epochs=1, seed=3), FORK.Barrier(len(finished))
-    for victim in [] if settings.short else finished:
-        processes.append(start(test, out, victim, guide, finished.copy, ready))
-    for process in processes:
+    processes = [start(rank, out, guide)]
+    return processes + [start(test, out, victim, guide, finished.copy, ready) for victim in finished]
+
+
+def main() -> None:
+    groups = {"minilm": on_minilm, "distilbert": on_distilbert}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", choices=groups)
+    parser.add_argument("out", type=Path)
+    settings = parser.parse_args()
+    warnings.simplefilter("ignore")
+    for process in groups[settings.models](settings.out):
         process.join()
 
 
