@@ -121,7 +121,7 @@ def test_with_attention(out: Path) -> None:
     lab.run(Predict(GUIDE, TEST, n=N_CLEAN))  # this starts the workers meanwhile
     training.join()
     say("the model with dynamic attention is trained")
-    lab.run(Predict(WITH_ATTENTION, TEST, PAPERS, n=N_CLEAN, draws=10))
+    lab.run(Predict(WITH_ATTENTION, TEST, (PAPERS,), n=N_CLEAN, draws=10))
     averaging = partial(
         attacked, lab, WITH_ATTENTION, TEST, GUIDE, N_ATTACKED, replace(GREEDY, draws=4), defence=PAPERS
     )

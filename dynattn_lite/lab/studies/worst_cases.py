@@ -47,6 +47,8 @@ class WorstCase:
         """The share of texts that survive all these attacks, with at most so many changed words."""
         for name in attacks:
             check_name("attack", name, ATTACKS)
+        if not self.tries["attack"].isin(attacks).any():
+            raise ValueError("none of these attacks was run: replays need the models in `others`")
         tries = self.tries[self.tries["attack"].isin([_NO_ATTACK, *attacks])]
         if words is not None:
             check_count("words", words, least=0)
@@ -84,7 +86,7 @@ class WorstCase:
         if gap.value < _LARGE_GAP or not gap.low > 0:
             return None
         return (
-            f"The greedy search alone leaves {direct.short} of the texts right, and all four attacks leave "
+            f"The greedy search alone leaves {direct.short} of the texts right, and the worst case leaves "
             f"{worst.short}. So this model misleads a search that follows its margin: trust the worst case alone."
         )
 
@@ -110,10 +112,10 @@ def worst_case(
     Args:
         lab: A `Lab`.
         victim: The model to test.
-        data: The texts.
+        data: The texts, which may not be pairs.
         guide: A plainly trained model for the same task.
         n: How many texts, from the start of the split.
-        others: The models whose adversarial examples are replayed.
+        others: The models whose adversarial examples are replayed. Default: none, and so three attacks alone.
         defence: A defence of the victim, or a tuple of them. If it is random, the attacker confirms each success,
             and each attack's last text is judged on ten fresh draws.
         recipe: The greedy attack's options. `max_queries` is the budget of each attack. Default: no budget.

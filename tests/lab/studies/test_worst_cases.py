@@ -86,6 +86,8 @@ def test_a_random_defence_is_judged_on_ten_fresh_draws(lab, victim):
     assert found.tries["right"].between(0.05, 0.95).any() and found.tries["queries"].max() <= 40
     values = [each.value for each in found.table().loc["all"]]
     assert values == sorted(values, reverse=True)
+    with pytest.raises(ValueError, match="replays need"):
+        found.accuracy(attacks=["replays"])
 
 
 def test_bad_input_is_refused_before_any_work(tmp_path, victim):
