@@ -37,6 +37,9 @@ class WorstCase:
             many `words` they change, the `queries` that it spent, and the share of answers that were `right`.
         clean: The records of the same texts with no attack.
         data: The texts.
+
+    >>> found = worst_case(lab, victim, reviews, guide=victim, n=4)
+    >>> table, wins = found.table(), found.examples()
     """
 
     tries: pd.DataFrame
