@@ -31,7 +31,8 @@ class Victim(Identified):
         seed: Seeds the new weights, the order of the texts and dropout.
         task: For an encoder-decoder or a language model, the words put before each text, such as ``"summarize: "``.
         backdoor: A ``BadNets`` or a ``POR`` from ``victims.backdoors``, to plant during training.
-        hardening: ``Sparring``, ``Practice``, ``AdversarialTraining`` or ``Bottleneck``, from ``victims.hardening``.
+        hardening: ``Sparring``, ``Practice``, ``FreeLB``, ``AdversarialTraining`` or ``Bottleneck``, from
+            ``victims.hardening``.
 
     >>> victim = Victim("sentence-transformers/all-MiniLM-L6-v2", Data("amazon"), tuning="prefix")
     >>> victim.name
