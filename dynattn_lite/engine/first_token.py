@@ -1,17 +1,24 @@
 """A short cut for classifiers whose head reads the first token alone."""
 
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 
-def finish_first_token_alone(model: Any) -> None:
+def finish_first_token_alone(model: Any) -> AbstractContextManager[Any]:
     """Run the last feed-forward block on that token alone, which spares an eighth of six layers.
 
     Only BERT and DistilBERT are changed. The logits stay the same, but the last hidden states lose the other tokens.
+    The change lasts, unless the result is used in a `with` statement.
     """
     if model.config.model_type == "bert":
         after_attention = model.bert.encoder.layer[-1].attention.output
     elif model.config.model_type == "distilbert":
         after_attention = model.distilbert.transformer.layer[-1].sa_layer_norm
     else:
-        return
-    after_attention.register_forward_pre_hook(lambda _module, inputs: tuple(each[:, :1] for each in inputs))
+        return nullcontext()
+    hook: AbstractContextManager[Any] = after_attention.register_forward_pre_hook(_keep_first_token)
+    return hook
+
+
+def _keep_first_token(_module: Any, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple(each[:, :1] for each in inputs)

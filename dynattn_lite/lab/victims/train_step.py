@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ...engine.first_token import finish_first_token_alone
 from ..data import Text
 from ..serving.models import batch_tokenizer, max_tokens
 from ..support import hardware
@@ -114,7 +115,8 @@ class TrainStep:
                 consistency = WordConsistency(outputs, alignment)
             (scale * loss).backward()
 
-        return self._copy_maker.backward_with_copies([row.text for row in rows], backward_batch)
+        with _without_unread_tokens(self.model):
+            return self._copy_maker.backward_with_copies([row.text for row in rows], backward_batch)
 
     def _labels(self, rows: Sequence[Text]) -> Tensor:
         return torch.tensor([row.label for row in rows], device=self.model.device)
@@ -124,6 +126,16 @@ class TrainStep:
         with _autocast(self.model, precision):
             outputs = self.model(**inputs)
         return torch.nn.functional.cross_entropy(outputs.logits.float(), labels), outputs
+
+
+def _without_unread_tokens(model: Any) -> AbstractContextManager[Any]:
+    """A user's own class may read every token of the last layer, and so does a one-layer model's consistency loss."""
+    is_stock = type(model).__module__.startswith("transformers.")
+    is_deep = getattr(model.config, "num_hidden_layers", 1) > 1
+    is_chunked = getattr(model.config, "chunk_size_feed_forward", 0) > 1  # a chunk would exceed the one token
+    if is_stock and is_deep and not is_chunked:
+        return finish_first_token_alone(model)
+    return nullcontext()
 
 
 def _autocast(model: Any, precision: str) -> AbstractContextManager[Any]:
