@@ -7,9 +7,14 @@ from typing import Any
 def finish_first_token_alone(model: Any) -> AbstractContextManager[Any]:
     """Run the last feed-forward block on that token alone, which spares an eighth of six layers.
 
-    Only BERT and DistilBERT are changed. The logits stay the same, but the last hidden states lose the other tokens.
-    The change lasts, unless the result is used in a `with` statement.
+    Only the stock BERT and DistilBERT classifiers are changed, because another head may read every token. The logits
+    and their gradients stay the same, but the last hidden states lose the other tokens. The change lasts, unless the
+    result is used in a `with` statement.
     """
+    kind = type(model.get_base_model() if hasattr(model, "get_base_model") else model)  # under any adapter
+    is_stock = kind.__module__.startswith("transformers.") and kind.__name__.endswith("ForSequenceClassification")
+    if not is_stock or getattr(model.config, "chunk_size_feed_forward", 0):  # a chunk would exceed the one token
+        return nullcontext()
     if model.config.model_type == "bert":
         after_attention = model.bert.encoder.layer[-1].attention.output
     elif model.config.model_type == "distilbert":

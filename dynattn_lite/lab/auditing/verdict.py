@@ -26,6 +26,10 @@ _ON_HARDENING = {
 }
 _MORE_TEXTS = "Run the command again with as many texts as it needs."
 _HARDEN = "If you can train the model, try adversarial training: dynattn harden MODEL DATA --out DIR"
+_SEEN_BEFORE = (
+    "If the original model was trained on these texts, it has seen the held-out ones, so the true loss is probably "
+    "smaller. In that case, run dynattn audit on each model with new texts, and compare their clean accuracy."
+)
 _FULL = "A full audit (--full, with a new --out) tries other settings."
 
 
@@ -170,9 +174,12 @@ def judge_hardening(evidence: Evidence) -> Verdict | None:
         return Verdict(name, _ON_HARDENING[name], [reason, *evidence.facts(keys)], next_step)
 
     again = "More texts or more --epochs may help. Give them a new --out."
-    loss = evidence.class_loss(max(_RUINOUS_LOSS, evidence.max_drop)) or evidence.harm(keys)
+    loss = evidence.class_loss(max(_RUINOUS_LOSS, evidence.max_drop))
     if loss:
-        return verdict("do_not_use", loss, again)
+        return verdict("do_not_use", loss, f"{_SEEN_BEFORE} {again}")
+    harm = evidence.harm(keys)
+    if harm:
+        return verdict("do_not_use", harm, again)
     if evidence.shortage:
         return verdict("too_few", evidence.shortage, _MORE_TEXTS) if evidence.last else None
     gain = after.gain(QUERY, before)
@@ -187,7 +194,8 @@ def judge_hardening(evidence: Evidence) -> Verdict | None:
     if not cost and not is_affordable(after.change(CLEAN, before), evidence.max_drop):
         cost = f"It loses more than the {in_points(evidence.max_drop)} of clean accuracy that --max-drop allows."
     if cost:
-        return verdict("trade_off", cost, "Use it only if attacks cost you more than the extra mistakes would.")
+        weigh = "Use it only if attacks cost you more than the extra mistakes would."
+        return verdict("trade_off", cost, f"{weigh} {_SEEN_BEFORE}")
     reason = "It clearly gains against a query attack, and its measured cost on clean texts is within your limit."
     return verdict("use", reason, "Serve it in place of the original, and watch each class's recall on live texts.")
 

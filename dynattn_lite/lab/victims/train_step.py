@@ -115,7 +115,9 @@ class TrainStep:
                 consistency = WordConsistency(outputs, alignment)
             (scale * loss).backward()
 
-        with _without_unread_tokens(self.model):
+        # With one layer, the consistency loss reads every token of the last.
+        is_deep = getattr(self.model.config, "num_hidden_layers", 1) > 1
+        with finish_first_token_alone(self.model) if is_deep else nullcontext():
             return self._copy_maker.backward_with_copies([row.text for row in rows], backward_batch)
 
     def _labels(self, rows: Sequence[Text]) -> Tensor:
@@ -126,16 +128,6 @@ class TrainStep:
         with _autocast(self.model, precision):
             outputs = self.model(**inputs)
         return torch.nn.functional.cross_entropy(outputs.logits.float(), labels), outputs
-
-
-def _without_unread_tokens(model: Any) -> AbstractContextManager[Any]:
-    """A user's own class may read every token of the last layer, and so does a one-layer model's consistency loss."""
-    is_stock = type(model).__module__.startswith("transformers.")
-    is_deep = getattr(model.config, "num_hidden_layers", 1) > 1
-    is_chunked = getattr(model.config, "chunk_size_feed_forward", 0) > 1  # a chunk would exceed the one token
-    if is_stock and is_deep and not is_chunked:
-        return finish_first_token_alone(model)
-    return nullcontext()
 
 
 def _autocast(model: Any, precision: str) -> AbstractContextManager[Any]:

@@ -165,6 +165,28 @@ def test_the_consistency_loss_reaches_the_weights(victim, kind):
     assert same(trained(Sparring()), without) and not same(trained(Sparring(consistency=5)), without)
 
 
+@pytest.mark.parametrize(("kind", "layers"), [("bert", 2), ("bert", 1), ("distilbert", 2)])
+def test_skipping_the_unread_tokens_changes_no_gradient_and_spares_a_users_own_class(pair, kind, layers):
+    tokenizer, rows = pair[1], Data("sample", "train", 16).texts(4)
+    stock = tiny.model(kind, vocab_size=len(tokenizer), num_hidden_layers=layers)
+    own = type("OwnForSequenceClassification", (type(stock),), {"__module__": __name__})(stock.config).eval()
+    own.load_state_dict(stock.state_dict())
+    rows = [row._replace(label=row.label % stock.num_labels) for row in rows]
+
+    def step(model):
+        finished = []
+        hook = model.base_model.register_forward_hook(lambda _m, _i, outputs: finished.append(outputs[0].shape[1]))
+        torch.manual_seed(0)
+        with hook:
+            TrainStep(model, tokenizer, Sparring(consistency=5)).backward_with_copies(rows, "float32", scale=1)
+        return [weight.grad for weight in model.parameters()], max(finished)
+
+    (gradients, tokens), (expected, all_tokens) = step(stock), step(own)
+    torch.testing.assert_close(gradients, expected, rtol=1e-3, atol=1e-5)
+    assert all_tokens > 1 and tokens == (1 if layers > 1 else all_tokens)
+    assert stock.base_model(torch.tensor([[5, 6, 7]]))[0].shape[1] == 3
+
+
 def test_the_attacks_typos_put_marks_inside_words():
     def marks(share):
         drawn = [rewording.draw_replacement("xylophonz", random.Random(seed), share) for seed in range(300)]
