@@ -39,6 +39,7 @@ def main() -> None:
     settings = options(__doc__, texts=3000, words=60, predictions=200, jobs=2)
     reviews = partial(Data, "amazon", max_words=settings.words)
     texts = [*reviews("train").texts(), *reviews("validation").texts()][: settings.texts]
+    tests = [text for text, _ in reviews("test").texts()][: WARM_UP + settings.predictions]
     original = weights(Profile.named("book").victim("amazon"))
 
     with TemporaryDirectory() as place:
@@ -47,7 +48,6 @@ def main() -> None:
         times = from_cold(*DYNATTN, "harden", original, file, "--out", out, "--jobs", settings.jobs)
         trained = (out / "config.json").stat().st_mtime - start
         summary = json.loads((out / "audit" / "summary.json").read_text())
-        tests = [text for text, _ in reviews("test").texts(WARM_UP + settings.predictions)]
         prediction = prediction_ratio(out, original, tests)
     row = {"device": device_label(hardware.device().type), "precision": summary["precision"]}
     row |= {"texts": len(texts), "words": mean_words(texts), "attacked": f"{summary['n']} of {summary['n_at_most']}"}

@@ -13,7 +13,7 @@ from ..attacks import Recipe, apply_edits
 from ..contest import Draws, Runner, Setting
 from ..data import OwnData
 from ..experiments import Attack, Experiment, Predict, Replay
-from ..studies.worst_cases import DIRECT, worst_case
+from ..studies.worst_cases import DIRECT, plan, worst_case
 from ..support.keys import digest
 from ..variants import is_random
 from ..victims import Victim
@@ -140,6 +140,8 @@ class Duel:
             preamble = self._preamble(subject, n)
             found += [self.clean(subject), preamble, self._judged(subject, preamble)]
             found += self._with_replays(subject, self._attack(subject, n))
+            if self.takes_worst_case:
+                found += plan(subject.victim, **self._worst_case_settings(n))
         return found
 
     def clean(self, subject: Subject) -> Predict:
@@ -185,12 +187,22 @@ class Duel:
         outcome.records |= lab.run(dict(zip(experiments, experiments, strict=True)))
         self._score(outcome, subject, attack, [self.sample.places[index] for index in survived])
 
-    def _take_worst_case(self, lab: Runner, outcome: Outcome, subject: Subject) -> None:
+    def _worst_case_settings(self, n: int) -> dict[str, Any]:
         """The first model is the guide, and each model meets the other's adversarial examples."""
-        data, models = self.sample.attacked, [self.before.victim, self.after.victim]
-        options: dict[str, Any] = {"n": outcome.n, "others": models, "recipe": self.recipe, "seed": self.seed}
+        return {
+            "data": self.sample.attacked,
+            "guide": self.before.victim,
+            "n": n,
+            "others": [self.before.victim, self.after.victim],
+            "defence": (),
+            "recipe": self.recipe,
+            "seed": self.seed,
+        }
+
+    def _take_worst_case(self, lab: Runner, outcome: Outcome, subject: Subject) -> None:
+        data = self.sample.attacked
         with warnings.catch_warnings(action="ignore", category=checks.InvalidEvaluationWarning):
-            found = worst_case(lab, subject.victim, data, guide=self.before.victim, **options)
+            found = worst_case(lab, subject.victim, **self._worst_case_settings(outcome.n))
         if found.warning:
             outcome.warnings.append(f"On the {subject.name} model: {found.warning}")
         scores, places = outcome.scores[subject.name], self.sample.places[: outcome.n]

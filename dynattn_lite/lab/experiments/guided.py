@@ -1,5 +1,6 @@
 """Attacks that a second model guides: one experiment on the guide, and a follow-up on each victim."""
 
+import math
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import Any, ClassVar
@@ -16,6 +17,7 @@ from .base import Case, Record
 from .queries import Attack, FollowUp, judge
 
 METHODS = ("guided search", "random copies")
+_SEARCH_QUERIES_PER_WORD, _COPIES_SENT = 4, 250  # typical of MiniLM on short reviews
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,11 @@ class Guided(FollowUp):
             raise TypeError(f"Guided starts from a Guide, not {self.attack!r}")
         check_name("method", self.method, METHODS)
         super().__post_init__()
+
+    def expected_queries(self, words: int) -> float:
+        """Roughly how many queries a text of this many words takes."""
+        texts = _SEARCH_QUERIES_PER_WORD * words if self.method == "guided search" else _COPIES_SENT
+        return min(texts * self.recipe.draws, self.recipe.max_queries or math.inf)
 
     def measure_one(self, service: Service, case: Case, truth: Any, lexicon: Path | None) -> Record:
         assert case.attack is not None

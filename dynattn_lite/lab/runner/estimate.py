@@ -99,8 +99,10 @@ def words_in(experiment: Experiment, places: Iterable[int]) -> int:
 def words_read(experiment: Experiment, text: Text) -> int:
     """About how many words the model reads to make one text's record. Never 0, which would mean no work."""
     length = len(text.text.split())
-    if isinstance(experiment, Attack | Guided):
+    if isinstance(experiment, Attack):
         passes = experiment.recipe.expected_queries(length)
+    elif isinstance(experiment, Guided):
+        passes = experiment.expected_queries(length)
     else:
         passes = getattr(experiment, "draws", 1)
     return max(1, round(length * passes))
@@ -109,7 +111,10 @@ def words_read(experiment: Experiment, text: Text) -> int:
 @cache
 def _slowdown(model: str) -> float:
     """A narrow model spends as long around its products as in them."""
-    return float(1 + min(1, 384 / read_config(model).get_text_config().hidden_size) ** 2)
+    slowdown = float(1 + min(1, 384 / read_config(model).get_text_config().hidden_size) ** 2)
+    if hardware.device().type == "cpu" and hardware.precision() == "float32":
+        return slowdown / 2  # these products are so slow that the rest counts for less; fitted to MiniLM and DistilBERT
+    return slowdown
 
 
 @cache

@@ -13,6 +13,7 @@ from dynattn_lite import defend, load
 from dynattn_lite.lab import load_records
 from dynattn_lite.lab.auditing import hardening
 from dynattn_lite.lab.cli import main
+from dynattn_lite.lab.runner import measuring
 from dynattn_lite.lab.victims import checkpoint
 
 ROWS = toy_filter.messages(200, spam_share=0.2)
@@ -68,6 +69,19 @@ def test_the_report_compares_both_models_on_texts_that_were_held_out(place, trai
     assert sorted(order, key=page.words.index) == order
     assert contents(place / "out")[Path("model.safetensors")] != contents(place / "filter")[Path("model.safetensors")]
     load(place / "out")
+
+
+def test_one_forecast_covers_all_the_attacks(place, trained_on, tmp_path, monkeypatch):
+    shutil.copytree(place / "out", tmp_path / "out", ignore=shutil.ignore_patterns("g*.jsonl", "replay*.jsonl"))
+    foreseen = []
+
+    def announce(missing, *_):
+        foreseen.append({type(experiment).__name__ for experiment, places in missing if places})
+
+    monkeypatch.setattr(measuring, "announce", announce)
+    assert main(command(place, tmp_path / "out")) == 0
+    (kinds,) = filter(None, foreseen)
+    assert kinds >= {"Attack", "Guide", "Guided", "Replay"}
 
 
 def test_the_query_attack_counts_each_text_by_its_worst_case(place, trained_on):
