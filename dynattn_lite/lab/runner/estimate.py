@@ -131,13 +131,14 @@ def _operations_per_word(model: str) -> float:
 def operations_per_second() -> float:
     """Per CPU thread, or per GPU. A model reaches about two thirds of a plain product's rate."""
     if hardware.device().type == "cpu":
-        size, clock = 768, time.process_time  # summed over threads
+        size, clock = 768, time.process_time
     else:
         size, clock = 4096, time.perf_counter
     square = torch.ones(size, size, device=hardware.device(), dtype=hardware.PRECISIONS[hardware.precision()])
     times = []
-    for _ in range(3):
-        start = clock()
-        (square @ square)[0, 0].item()
-        times.append(max(clock() - start, 1e-4))
+    with hardware.one_thread():  # on a busy machine, threads would spend their time waiting for each other
+        for _ in range(3):
+            start = clock()
+            (square @ square)[0, 0].item()
+            times.append(max(clock() - start, 1e-4))
     return 2 / 3 * 2 * size**3 / min(times)

@@ -5,8 +5,6 @@ import shutil
 import tempfile
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache, lru_cache
 from pathlib import Path
@@ -89,7 +87,8 @@ class Task:
 def perform(task: Task) -> tuple[list[Record], dict[str, Any]]:
     """The task's records, and a description of the machine that made them."""
     victim = task.experiment.victim
-    with _one_task_at_a_time, _one_thread(), hardware.ever_new_shapes():
+    # Sums come out the same with any number of workers only if each uses the same number of threads.
+    with _one_task_at_a_time, hardware.one_thread(), hardware.ever_new_shapes():
         folder = task.locate(task.weights)
         model, tokenizer = _model(folder, victim.task is not None, task.precision, task.weights.fingerprint)
         service = _service(model, tokenizer, victim.task, task.training)
@@ -141,14 +140,3 @@ def _service(model: Any, tokenizer: Any, task: str | None, training: TrainingTex
 @cache
 def _machine() -> dict[str, Any]:
     return {"device": hardware.device_name(), "versions": hardware.versions()}
-
-
-@contextmanager
-def _one_thread() -> Iterator[None]:
-    """Sums come out the same with any number of workers only if each uses the same number of threads."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(threads)

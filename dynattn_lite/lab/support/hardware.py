@@ -151,6 +151,16 @@ def share_gpu(jobs: int) -> None:
         os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # the stock sentence encoder would take it all
 
 
+@contextmanager
+def one_thread() -> Iterator[None]:
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
 def device_name() -> str:
     if device().type == "cuda":
         return torch.cuda.get_device_name()
