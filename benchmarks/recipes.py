@@ -5,16 +5,21 @@ then name them all in one last run: models that are named together meet each oth
 """
 
 import argparse
+from collections.abc import Mapping
 from dataclasses import replace
+from itertools import combinations
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 from filelock import FileLock
+from report import show
 
 from dynattn_lite import DynamicAttention
-from dynattn_lite.lab import Data, FreeLB, Lab, Practice, Predict, Recipe, Victim, worst_case
+from dynattn_lite.lab import Data, FreeLB, Lab, Practice, Predict, Recipe, Victim, metrics, worst_case
 from dynattn_lite.lab.experiments import Guide
 from dynattn_lite.lab.studies.profiles import MINILM, SST2
+from dynattn_lite.lab.studies.worst_cases import DIRECT
 from dynattn_lite.lab.victims.hardening import RECOMMENDED
 
 SPLITS = {
@@ -31,6 +36,7 @@ FINISHED = Victim(SST2, SPLITS["test"], epochs=3, learning_rate=5e-5, seed=1)
 # Long training flattens a model's margin, so the guides train briefly.
 GUIDES = {MINILM: replace(SMALL, epochs=2, seed=3), SST2: replace(FINISHED, epochs=1, seed=3)}
 MODELS = {
+    "guide": GUIDES[MINILM],
     "plain": SMALL,
     "harden": replace(SMALL, epochs=8, hardening=RECOMMENDED),
     "consistency": replace(SMALL, hardening=CONSISTENT),
@@ -46,7 +52,8 @@ MODELS = {
 }
 
 
-def measure(lab: Lab, name: str, others: list[Victim], data: Data, *, n: int, n_clean: int) -> None:
+def measure(lab: Lab, name: str, others: list[Victim], data: Data, *, n: int, n_clean: int) -> pd.Series:
+    """The model's estimates, by measure and class."""
     victim = MODELS[name]
     guide = GUIDES[victim.model]
     defence: Any = ()
@@ -54,11 +61,30 @@ def measure(lab: Lab, name: str, others: list[Victim], data: Data, *, n: int, n_
     if isinstance(victim.hardening, Practice):
         defence, recipe, draws = victim.hardening.defence, replace(GREEDY, draws=AVERAGED_DRAWS), CLEAN_DRAWS
 
-    lab.run(Predict(victim, data, defence, n=n_clean, draws=draws))
+    clean = lab.run(Predict(victim, data, defence, n=n_clean, draws=draws))
     with FileLock(lab.out / f"{guide.name}.lock"):  # one process ranks the swaps, and the others wait for it
         lab.run(Guide(guide, data, GREEDY, n=n))
     found = worst_case(lab, victim, data, guide, n=n, others=others, defence=defence, recipe=recipe)
-    print(name, found.table().to_string(), sep="\n", flush=True)
+
+    table = found.table().drop(columns="no attack")
+    table["clean"] = pd.Series(
+        {"all": metrics.accuracy(clean), **metrics.by_class(metrics.accuracy, clean, data.classes)}
+    )
+    table["greedy"] = pd.Series({"all": found.accuracy(attacks=[DIRECT]), **found.by_class(attacks=[DIRECT])})
+    return table.unstack()
+
+
+def rows_of(estimates: Mapping[str, pd.Series]) -> list[dict[str, object]]:
+    """Each model's estimates, and then each model's paired change from every model that is named before it."""
+    columns = dict(estimates)
+    for earlier, later in combinations(estimates, 2):
+        columns[f"{later} over {earlier}"] = estimates[later] - estimates[earlier]
+    rows: list[dict[str, object]] = []
+    for recipe, column in columns.items():
+        for (kind, label), each in column.items():
+            figures = {"value": round(each.value, 4), "low": round(each.low, 4), "high": round(each.high, 4)}
+            rows.append({"recipe": recipe, "measure": kind, "label": label, **figures, "n": each.n})
+    return rows
 
 
 def main() -> None:
@@ -69,12 +95,15 @@ def main() -> None:
     parser.add_argument("--n", type=int, default=300, help="texts to attack")
     parser.add_argument("--clean", type=int, default=600, help="texts for clean accuracy; validation has 395")
     parser.add_argument("--jobs", type=int, default=1)
+    parser.add_argument("--save", action="store_true", help="replace the book's table with these models")
     settings = parser.parse_args()
 
     lab = Lab(settings.out, fresh=True, jobs=settings.jobs)
     others = [MODELS[name] for name in settings.models]
+    estimates = {}
     for name in settings.models:
-        measure(lab, name, others, SPLITS[settings.split], n=settings.n, n_clean=settings.clean)
+        estimates[name] = measure(lab, name, others, SPLITS[settings.split], n=settings.n, n_clean=settings.clean)
+    show(f"recipes_{settings.split}", rows_of(estimates), settings.save)
 
 
 if __name__ == "__main__":
