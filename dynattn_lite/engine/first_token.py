@@ -13,7 +13,8 @@ def finish_first_token_alone(model: Any) -> AbstractContextManager[Any]:
     """
     kind = type(model.get_base_model() if hasattr(model, "get_base_model") else model)  # under any adapter
     is_stock = kind.__module__.startswith("transformers.") and kind.__name__.endswith("ForSequenceClassification")
-    if not is_stock or getattr(model.config, "chunk_size_feed_forward", 0):  # a chunk would exceed the one token
+    chunk_size = getattr(model.config, "chunk_size_feed_forward", 0)
+    if not is_stock or chunk_size > 1:  # a chunk would exceed the one token
         return nullcontext()
     if model.config.model_type == "bert":
         after_attention = model.bert.encoder.layer[-1].attention.output
