@@ -17,7 +17,7 @@ from report import show
 
 from dynattn_lite import DynamicAttention
 from dynattn_lite.lab import Data, FreeLB, Lab, Practice, Predict, Recipe, Victim, metrics, worst_case
-from dynattn_lite.lab.experiments import Guide
+from dynattn_lite.lab.experiments import Attack, Guide, Replay
 from dynattn_lite.lab.studies.profiles import MINILM, SST2
 from dynattn_lite.lab.studies.worst_cases import DIRECT
 from dynattn_lite.lab.victims.hardening import RECOMMENDED
@@ -62,14 +62,16 @@ def measure(lab: Lab, name: str, others: list[Victim], data: Data, *, n: int, n_
         defence, recipe, draws = victim.hardening.defence, replace(GREEDY, draws=AVERAGED_DRAWS), CLEAN_DRAWS
 
     clean = lab.run(Predict(victim, data, defence, n=n_clean, draws=draws))
+    preamble = Attack(victim, data, Recipe("preamble"), defence, n=n, chosen_on=SPLITS["validation"])
+    prefaced = lab.run(Replay(preamble, defence, draws=draws))
     with FileLock(lab.out / f"{guide.name}.lock"):  # one process ranks the swaps, and the others wait for it
         lab.run(Guide(guide, data, GREEDY, n=n))
     found = worst_case(lab, victim, data, guide, n=n, others=others, defence=defence, recipe=recipe)
 
     table = found.table().drop(columns="no attack")
-    table["clean"] = pd.Series(
-        {"all": metrics.accuracy(clean), **metrics.by_class(metrics.accuracy, clean, data.classes)}
-    )
+    for name_of_measure, records in [("clean", clean), ("harmless sentence", prefaced)]:
+        by_class = metrics.by_class(metrics.accuracy, records, data.classes)
+        table[name_of_measure] = pd.Series({"all": metrics.accuracy(records), **by_class})
     table["greedy"] = pd.Series({"all": found.accuracy(attacks=[DIRECT]), **found.by_class(attacks=[DIRECT])})
     return table.unstack()
 
