@@ -84,7 +84,7 @@ def rows_of(estimates: Mapping[str, pd.Series]) -> list[dict[str, object]]:
     rows: list[dict[str, object]] = []
     for recipe, column in columns.items():
         for (kind, label), each in column.items():
-            figures = {"value": round(each.value, 4), "low": round(each.low, 4), "high": round(each.high, 4)}
+            figures = {"value": round(each.value, 6), "low": round(each.low, 6), "high": round(each.high, 6)}
             rows.append({"recipe": recipe, "measure": kind, "label": label, **figures, "n": each.n})
     return rows
 
