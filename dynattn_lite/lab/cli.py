@@ -165,7 +165,8 @@ def _add_harden(harden: argparse.ArgumentParser) -> None:
     harden.set_defaults(perform=_harden)
     add = harden.add_argument
     add("model", metavar="MODEL", help="a trained classifier: a hub name or a folder, which is left as it is")
-    add("data", metavar="DATA", help="a file of labelled texts or a hub data set; some are held out for the report")
+    add("data", metavar="DATA", help="a file of labelled texts or a hub data set, to train on")
+    add("--held-out", metavar="FILE", help="texts that MODEL has never seen, for the report (default: part of DATA)")
     add("--out", type=Path, required=True, metavar="DIR", help="a new folder for the model and report.html")
     add("--epochs", type=_count, metavar="N", help="passes over the texts (default: 8 for a narrow model, or 2)")
     add("--learning-rate", type=float, metavar="RATE", help="the peak rate (default: 1e-4 for a narrow model, or 5e-5)")

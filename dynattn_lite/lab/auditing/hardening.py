@@ -1,4 +1,4 @@
-"""`dynattn harden`: hold texts out, train, and compare the model before and after."""
+"""`dynattn harden`: train a model, and compare it before and after on held-out texts."""
 
 from collections.abc import Sequence
 from contextlib import closing
@@ -7,7 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from ..data import DataError, Text, shuffled
+from ..data import Text
 from ..data.userdata import Source
 from ..runner import Lab
 from ..serving import models
@@ -15,16 +15,15 @@ from ..studies import calibration
 from ..support.keys import digest
 from ..victims import Victim
 from ..victims.harden import harden
-from . import attackers, folder, stopping, suitability
+from . import attackers, folder, suitability
 from .duel import Duel, Outcome, Subject
+from .holdout import split_one_file, split_two_files
 from .inputs import Inputs, holds_a_model, read_inputs
 from .report import Report
-from .sample import Sample, affordable, by_class
 from .terminal import tell
 from .verdict import Verdict, judge_hardening
 
 WORK = "audit"  # the subfolder for all but the model and its report, since a stray file would count as the model's
-_ONE_IN = 5  # at most one in so many texts of each class is held out
 
 
 def harden_and_report(
@@ -32,6 +31,7 @@ def harden_and_report(
     data: Source,
     *,
     out: Path,
+    held_out: Source | None = None,
     epochs: int | None = None,
     learning_rate: float | None = None,
     n: int | None = None,
@@ -40,28 +40,33 @@ def harden_and_report(
     jobs: int = 1,
     **reading: Any,
 ) -> dict[str, Any]:
-    """Write the hardened model and its report into `out`, and return the summary. A second call resumes."""
+    """Write the hardened model and its report into `out`, and return the summary. A second call resumes.
+
+    The report's texts come from `held_out`, or else from `data`. `reading` applies to both.
+    """
     calibration.check_max_drop(max_drop)
     inputs, out = read_inputs(model, data, **reading), Path(out).expanduser()
     _check_model(inputs)
     _check_folder(out, inputs)
-    texts = shuffled(inputs.texts(), seed)
-    sample, training = _split(inputs, texts, n)
-    notes = [*inputs.notes, *inputs.repeats(len(texts))]
-    notes += [f"The model is trained on {len(training):,} texts, and tested on others.", *sample.notes()]
-    shortage = _shortage(sample)
+    if held_out is None:
+        test_inputs = inputs
+        training, sample, notes, shortage = split_one_file(inputs, n=n, seed=seed)
+    else:
+        test_inputs = read_inputs(model, held_out, **reading)
+        _check_model(test_inputs)
+        training, sample, notes, shortage = split_two_files(inputs, test_inputs, n=n, seed=seed)
 
     original = Subject("original", Victim(inputs.model))
     recipe = attackers.patient(attackers.recipe_for("quick", None))
     duel = Duel(before=original, after=original, sample=sample, recipe=recipe, seed=seed, takes_worst_case=True)
-    identity = folder.identity("harden", inputs, duel)
+    identity = folder.identity("harden", test_inputs, duel)
     identity |= {"training texts": digest(training), "epochs": epochs, "learning rate": learning_rate}
     with folder.claimed(out / WORK, identity), closing(Lab(out / WORK, jobs=jobs, fresh=True)) as lab:
         tell("\n".join(notes))
         if shortage:
             tell(f"Warning: too few texts to judge the result. {shortage}")
         tell("Checking the model and the labels")
-        swapped, warnings = suitability.check(inputs, sample, lab.run(duel.clean(original)))
+        swapped, warnings = suitability.check(test_inputs, sample, lab.run(duel.clean(original)))
         if swapped:
             raise ValueError("the labels look swapped, so training would ruin the model")
         if not holds_a_model(out):
@@ -71,11 +76,12 @@ def harden_and_report(
         duel = replace(duel, after=Subject("hardened", Victim(str(out.resolve()))))
 
         def judge(outcome: Outcome, last: bool) -> Verdict | None:
-            return judge_hardening(duel.evidence(outcome, max_drop=max_drop, shortage=shortage, last=last))
+            evidence = duel.evidence(outcome, max_drop=max_drop, shortage=shortage, last=last)
+            return judge_hardening(evidence, new_texts=held_out is not None)
 
         outcome, verdict = duel.decide(lab, judge)
         report = Report(
-            inputs=inputs,
+            inputs=test_inputs,
             duel=duel,
             outcome=outcome,
             verdict=verdict,
@@ -107,31 +113,6 @@ def _check_folder(out: Path, inputs: Inputs) -> None:
     others = [path for path in out.glob("*") if path.name != WORK]
     if others and not (out / WORK / folder.IDENTITY).exists():
         raise ValueError(f"{out} already holds {others[0].name}: choose a new or empty folder for --out")
-
-
-def _split(inputs: Inputs, texts: Sequence[Text], n: int | None) -> tuple[Sample, list[Text]]:
-    """The held-out texts, and the training texts. Any that the report does not need are trained on."""
-    groups, candidates = by_class(texts), set()
-    for label, name in enumerate(inputs.classes):
-        group = groups.get(label, [])
-        if len(group) < _ONE_IN:
-            raise DataError(
-                f"{inputs.source} has {len(group)} distinct texts of the class {name!r}: too few to train on"
-            )
-        candidates.update(group[: len(group) // _ONE_IN])
-    pool = [text for text in texts if text in candidates]
-    clean, most = affordable(inputs, pool, len(groups))
-    sample = Sample.draw(inputs, pool, clean=max(clean, 300), n=n or most)
-    held_out = set(sample.originals)
-    return sample, [text for text in texts if text not in held_out]
-
-
-def _shortage(sample: Sample) -> str | None:
-    if sample.shortage():
-        return f"{sample.shortage()} A fifth are held out, so give {_ONE_IN * stopping.LEAST_PER_CLASS} of each class."
-    if sample.most < sample.least:
-        return f"This is a trial: a decision needs an --n of {sample.least} or more."
-    return None
 
 
 def _train(inputs: Inputs, texts: Sequence[Text], out: Path, **options: Any) -> None:

@@ -28,7 +28,7 @@ _MORE_TEXTS = "Run the command again with as many texts as it needs."
 _HARDEN = "If you can train the model, try adversarial training: dynattn harden MODEL DATA --out DIR"
 _SEEN_BEFORE = (
     "If the original model was trained on these texts, it has seen the held-out ones, so the true loss is probably "
-    "smaller. In that case, run dynattn audit on each model with new texts, and compare their clean accuracy."
+    "smaller. In that case, run the command with new texts as --held-out, and a new --out."
 )
 _FULL = "A full audit (--full, with a new --out) tries other settings."
 
@@ -162,13 +162,15 @@ def judge_defence(evidence: Evidence, *, full: bool = False, none_affordable: bo
     return None
 
 
-def judge_hardening(evidence: Evidence) -> Verdict | None:
+def judge_hardening(evidence: Evidence, new_texts: bool = False) -> Verdict | None:
     """Whether to use a hardened model, or None if more texts are needed.
 
     Only the query attack can show a gain. Any newly trained model resists examples that were made against another.
+    `new_texts` means that the user gave the test texts apart, so the original model should not have seen them.
     """
     before, after = evidence.before, evidence.after
     keys = [QUERY, TRANSFER, PREAMBLE]
+    doubt = "" if new_texts else f" {_SEEN_BEFORE}"
 
     def verdict(name: str, reason: str, next_step: str) -> Verdict:
         return Verdict(name, _ON_HARDENING[name], [reason, *evidence.facts(keys)], next_step)
@@ -176,7 +178,7 @@ def judge_hardening(evidence: Evidence) -> Verdict | None:
     again = "More texts or more --epochs may help. Give them a new --out."
     loss = evidence.class_loss(max(_RUINOUS_LOSS, evidence.max_drop))
     if loss:
-        return verdict("do_not_use", loss, f"{_SEEN_BEFORE} {again}")
+        return verdict("do_not_use", loss, again + doubt)
     harm = evidence.harm(keys)
     if harm:
         return verdict("do_not_use", harm, again)
@@ -195,7 +197,7 @@ def judge_hardening(evidence: Evidence) -> Verdict | None:
         cost = f"It loses more than the {in_points(evidence.max_drop)} of clean accuracy that --max-drop allows."
     if cost:
         weigh = "Use it only if attacks cost you more than the extra mistakes would."
-        return verdict("trade_off", cost, f"{weigh} {_SEEN_BEFORE}")
+        return verdict("trade_off", cost, weigh + doubt)
     reason = "It clearly gains against a query attack, and its measured cost on clean texts is within your limit."
     return verdict("use", reason, "Serve it in place of the original, and watch each class's recall on live texts.")
 

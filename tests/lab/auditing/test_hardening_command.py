@@ -36,10 +36,9 @@ def place(tmp_path_factory):
     return folder
 
 
-@pytest.fixture(scope="module")
-def trained_on(place):
-    """Runs the command once, and gives the texts that training saw."""
-    seen, harden, given = [], hardening.harden, contents(place)
+def run(arguments):
+    """Runs the command, and gives the texts that training saw."""
+    seen, harden = [], hardening.harden
 
     def spy(model, tokenizer, texts, **options):
         seen.extend(texts)
@@ -47,7 +46,14 @@ def trained_on(place):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(hardening, "harden", spy)
-        assert main(command(place, place / "out")) == 0
+        assert main(arguments) == 0
+    return seen
+
+
+@pytest.fixture(scope="module")
+def trained_on(place):
+    given = contents(place)
+    seen = run(command(place, place / "out"))
     assert contents(place).items() > given.items()
     return seen
 
@@ -69,6 +75,23 @@ def test_the_report_compares_both_models_on_texts_that_were_held_out(place, trai
     assert sorted(order, key=page.words.index) == order
     assert contents(place / "out")[Path("model.safetensors")] != contents(place / "filter")[Path("model.safetensors")]
     load(place / "out")
+
+
+def test_a_second_file_is_tested_on_and_never_trained_on(place, tmp_path):
+    in_both = [(text.upper(), label) for text, label in ROWS[:3]]
+    test_rows = toy_filter.messages(30, seed=1) + in_both
+    test_file = toy_filter.write(tmp_path / "test.csv", test_rows)
+    seen = run(command(place, tmp_path / "out", "--held-out", test_file, "--n", "2"))
+
+    assert sorted(seen) == sorted(ROWS[3:])
+    texts, labels = zip(*test_rows, strict=True)
+    right = pd.Series(toy_filter.answers(place / "filter", list(texts))) == pd.Series(labels)
+    original = json.loads((tmp_path / "out/audit/summary.json").read_text())["defences"]["original"]
+    assert original["texts"]["accuracy"] == 33
+    assert original["accuracy"] == pytest.approx(right.mean())
+    words = Page(tmp_path / "out/report.html").words
+    assert "not trained on: 3." in words
+    assert "has seen the held-out ones" not in words
 
 
 def test_one_forecast_covers_all_the_attacks(place, trained_on, tmp_path, monkeypatch):
@@ -126,6 +149,7 @@ def test_a_mistake_gets_one_line_and_nothing_is_overwritten(place, trained_on, t
     with defend(model, tokenizer=tokenizer):
         model.save_pretrained(tmp_path / "defended")
     ham = toy_filter.write(tmp_path / "ham.csv", [row for row in ROWS if not row[1]])
+    others = toy_filter.write(tmp_path / "others.csv", toy_filter.messages(30, seed=1))
     before, data, new = contents(place), place / "mail.csv", tmp_path / "new"
     capfd.readouterr()
     for arguments, cause in [
@@ -137,6 +161,10 @@ def test_a_mistake_gets_one_line_and_nothing_is_overwritten(place, trained_on, t
         (command(place, place / "out", "--epochs", "3"), "differs in its epochs"),
         (["harden", tmp_path / "defended", data, "--out", new], "saved with a defence"),
         (["harden", place / "filter", ham, "--out", new], "0 distinct texts of the class 'spam'"),
+        (command(place, new, "--held-out", ham), "ham.csv has 0 distinct texts of the class 'spam'"),
+        (command(place, new, "--held-out", data), "once those in --held-out are left out"),
+        (command(place, new, "--held-out", tmp_path / "absent.csv"), "absent.csv"),
+        (command(place, place / "out", "--held-out", others), "differs in its data"),
     ]:
         assert main(list(map(str, arguments))) == 1
         (line,) = capfd.readouterr().err.splitlines()

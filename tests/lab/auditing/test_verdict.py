@@ -95,6 +95,7 @@ def test_only_the_query_attack_speaks_for_hardening(lost, gains, expected):
 @pytest.mark.parametrize(("lost", "doubted"), [((0, 0), False), ((8, 0), True), ((0, 20), True)])
 def test_a_verdict_that_rests_on_a_clean_loss_says_that_the_original_may_know_the_texts(lost, doubted):
     assert ("has seen the held-out ones" in judge_hardening(evidence(lost, (10, 10))).next_step) == doubted
+    assert "has seen" not in judge_hardening(evidence(lost, (10, 10)), new_texts=True).next_step
 
 
 @pytest.mark.parametrize(("gains", "offered"), [((10, 10), False), ((10, 0), True), ((0, 0), True)])
