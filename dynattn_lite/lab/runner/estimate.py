@@ -15,7 +15,7 @@ from ..serving.models import read_config
 from ..support import hardware
 from ..support.keys import users_classes
 from ..support.own_classes import states_revision
-from ..victims import Victim
+from ..victims import Victim, shipped
 from ..victims.hardening import AdversarialTraining, Bottleneck, FreeLB, copies_of
 
 _TOKENS_PER_WORD = 1.3
@@ -66,7 +66,7 @@ def querying(experiments: Sequence[Experiment]) -> float:
 
 def training(victim: Victim) -> float:
     """About how many operations the victim's training takes."""
-    if not victim.data:
+    if not victim.data or shipped.find(victim):
         return 0
     count = min(victim.data.count(), victim.train_texts or sys.maxsize)
     lengths = [len(text.text.split()) for text in victim.data.texts(min(count, _TEXTS_LOOKED_AT))]

@@ -12,6 +12,7 @@ from ..support import hardware, paths
 from ..support.keys import digest, parts, refresh
 from ..support.validation import check_count, check_name
 from ..victims import Victim
+from ..victims.shipped import needs_training
 from . import lineage
 from .ledger import Ledger
 from .measuring import Workers
@@ -118,7 +119,7 @@ class Lab:
 
     def _stored(self, family: Sequence[Experiment], ledger: Ledger) -> list[Log] | None:
         """Complete records that agree with each other, and with whatever data this machine holds."""
-        if ledger.retrain and any(experiment.victim.data for experiment in family):
+        if ledger.retrain and any(needs_training(experiment.victim) for experiment in family):
             return None
         settled = lineage.fingerprints(family, only_at_hand=True)
         if self.precision != "auto":

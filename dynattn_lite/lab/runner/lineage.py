@@ -10,7 +10,7 @@ from ..experiments.base import Experiment
 from ..serving import adapters
 from ..serving.versions import version_at_hand
 from ..support.keys import describe, digest, fingerprint, parts, revisions
-from ..victims import Victim
+from ..victims import Victim, shipped
 from ..victims.store import weights
 from .records import Log
 
@@ -116,7 +116,11 @@ def _victims(experiment: Experiment) -> list[Victim]:
 
 
 def _victim_inputs(victim: Victim) -> Iterator[Input]:
-    yield Input(weights_name(victim), lambda: fingerprint(weights(victim)), at_hand=False)
+    adapter = shipped.find(victim)
+    if adapter:  # the cached folder's bytes depend on the libraries that wrote it, and the adapter's do not
+        yield Input(weights_name(victim), partial(fingerprint, adapter), at_hand=True)
+    else:
+        yield Input(weights_name(victim), lambda: fingerprint(weights(victim)), at_hand=False)
     if victim.is_folder:
         name = describe(victim)["model"]
         yield Input(name, lambda: name.removeprefix("folder "), at_hand=True)

@@ -19,6 +19,7 @@ from ..serving.service import GPU_TEXTS_AT_ONCE
 from ..support import hardware
 from ..support.keys import digest, files_in, parts
 from ..victims import Victim
+from ..victims.shipped import needs_training
 from ..victims.store import place_of, weights
 from . import lineage
 from .estimate import announce, words_in, words_read
@@ -69,7 +70,7 @@ class Workers:
     def _announce(self, family: Sequence[Experiment], ledger: Ledger) -> None:
         """Say what is about to be trained and measured, or refuse training whose records could not be used."""
         victims = {experiment.victim for experiment in family}
-        untrained = {victim for victim in victims if victim.data and not place_of(victim).is_dir()}
+        untrained = {victim for victim in victims if needs_training(victim) and not place_of(victim).is_dir()}
         if any(lineage.weights_name(victim) in ledger.origins for victim in untrained):
             raise MixedOriginsError
         if victims <= self._foreseen:

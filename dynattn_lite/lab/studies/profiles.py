@@ -20,6 +20,17 @@ MINILM_L12 = "sentence-transformers/all-MiniLM-L12-v2"
 SST2 = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 DISTILGPT2 = "distilbert/distilgpt2"
 BERT_BASE = "google-bert/bert-base-cased"
+BERT_LARGE = "google-bert/bert-large-cased"
+GPT2 = "openai-community/gpt2"
+
+# The paper's own models, whose adapters are in data/weights. LoRA stands in for full fine-tuning.
+_SHORT_REVIEWS = Data("amazon", max_words=60)
+SHIPPED = {
+    "large": Victim(BERT_LARGE, _SHORT_REVIEWS, "lora", epochs=1, learning_rate=4e-4),
+    "large-prefix": Victim(BERT_LARGE, _SHORT_REVIEWS, "prefix", epochs=2, learning_rate=1e-2),
+    "large-prompt": Victim(BERT_LARGE, _SHORT_REVIEWS, "prompt", epochs=2, learning_rate=1e-2),
+    "gpt2": Victim(GPT2, _SHORT_REVIEWS, "lora", epochs=2, learning_rate=1e-3),
+}
 
 # Epochs and learning rate, checked on validation texts but not searched for.
 _RECIPES = {"fine": (2, 1e-4), "prefix": (3, 2e-2), "prompt": (3, 1e-2), "head": (3, 1e-2)}

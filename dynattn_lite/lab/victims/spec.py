@@ -13,7 +13,7 @@ from .backdoors import POR, BadNets
 from .classifiers import labels_of
 from .hardening import AdversarialTraining, Bottleneck, Hardening, copies_of
 
-TUNINGS = ("fine", "prefix", "prompt", "head")
+TUNINGS = ("fine", "lora", "prefix", "prompt", "head")
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Victim(Identified):
     Args:
         model: A name on the Hugging Face hub, or a folder, with safetensors weights. A folder counts by its content.
         data: The corpus whose training split makes it a classifier. Default: use the model as published.
-        tuning: What is trained: ``fine`` (everything), ``prefix``, ``prompt``, or ``head`` alone.
+        tuning: What is trained: ``fine`` (everything), ``lora``, ``prefix``, ``prompt``, or ``head`` alone.
         epochs: Passes over the training texts.
         learning_rate: AdamW's peak rate.
         train_texts: Train on the first so many texts. Default: all.

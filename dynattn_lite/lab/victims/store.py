@@ -13,7 +13,8 @@ from ..data import lexicons
 from ..serving import adapters, models
 from ..serving.versions import content_of, version_of
 from ..support import hardware, paths
-from ..support.keys import digest, refresh, revisions
+from ..support.keys import digest, fingerprint, refresh, revisions
+from . import shipped
 from .checkpoint import delete_checkpoint
 from .folders import has_seal, is_intact, load_saved, save, seal
 from .spec import Victim
@@ -59,6 +60,9 @@ def weights(victim: Victim) -> Path:
 
 def place_of(victim: Victim) -> Path:
     """Where the victim's weights are cached, once they have been made."""
+    adapter = shipped.find(victim)
+    if adapter:
+        return paths.cache("victims", f"{victim.name}-{fingerprint(adapter)}")
     # A mere copy follows every new version. Hours of training are not thrown away for an edit on the hub.
     version = None if victim.data else version_of(victim.model)
     if victim.data and victim.is_folder:
@@ -76,12 +80,17 @@ def place_of(victim: Victim) -> Path:
 
 def _make(victim: Victim, folder: Path) -> None:
     checkpoint_file = Path(f"{folder}.progress")
-    if victim.data:
+    if shipped.find(victim):
+        model, tokenizer = shipped.load(victim)
+    elif victim.data:
         model, tokenizer = train(victim, checkpoint_file)
     elif victim.task is None:
         model, tokenizer = models.load_classifier(victim.model)
     else:
         model, tokenizer = models.load_generator(victim.model)
+    if victim.tuning == "lora":  # once merged, it is as fast as a fine-tuned model
+        model = model.merge_and_unload()
+        vars(model).pop("peft_config", None)
     draft = Path(f"{folder}.draft")
     shutil.rmtree(draft, ignore_errors=True)
     save(model, tokenizer, folder=draft, base=victim.model)

@@ -15,6 +15,7 @@ from .fitting import TrainConfig, fit
 from .hardening import AdversarialTraining, Bottleneck
 from .por import plant
 from .spec import Victim
+from .tuning import apply_tuning
 
 
 def train(victim: Victim, checkpoint_file: Path | None = None) -> tuple[Any, Any]:
@@ -41,7 +42,7 @@ def train(victim: Victim, checkpoint_file: Path | None = None) -> tuple[Any, Any
             plant(model.to(device).base_model, tokenizer, victim.backdoor, victim.seed)
         if isinstance(victim.hardening, Bottleneck):
             bottleneck.insert(model, victim.hardening.width)
-        model = _apply_tuning(model, tokenizer, victim).to(device).train()
+        model = apply_tuning(model, tokenizer, victim).to(device).train()
         config = TrainConfig(
             name=victim.name,
             epochs=victim.epochs,
@@ -55,24 +56,3 @@ def train(victim: Victim, checkpoint_file: Path | None = None) -> tuple[Any, Any
     model.eval().cpu()
     torch.cuda.empty_cache()  # for the workers
     return model, tokenizer
-
-
-def _apply_tuning(model: Any, tokenizer: Any, victim: Victim) -> Any:
-    """Freeze what the tuning method leaves alone, and add its virtual tokens if it has any."""
-    if victim.tuning == "head":
-        model.base_model.requires_grad_(False)
-    if victim.tuning in ("fine", "head"):
-        return model
-    import peft
-
-    if model.config.model_type != "bert":
-        # peft drops a prefix on DistilBERT and RoBERTa, and pools padding after a prompt on GPT-2.
-        raise ValueError(f"{victim.tuning} tuning needs a BERT model, and {victim.model} is {model.config.model_type}")
-    kind = peft.PrefixTuningConfig if victim.tuning == "prefix" else peft.PromptTuningConfig
-    tuned = peft.get_peft_model(model, kind(task_type="SEQ_CLS", num_virtual_tokens=victim.virtual_tokens))
-    if victim.tuning == "prompt":
-        # BERT pools the first position, which is now virtual: start it as [CLS], and the rest as real tokens.
-        start = torch.randint(len(tokenizer), (victim.virtual_tokens,))
-        start[0] = tokenizer.cls_token_id
-        tuned.prompt_encoder["default"].embedding.weight.data.copy_(model.get_input_embeddings().weight[start])
-    return tuned
