@@ -47,7 +47,8 @@ def measure(pairs: int) -> tuple[list[Row], list[scorecard.Claim]]:
             rows.append(row_of(precision, tokens, times))
             if precision == "float32" and threads == 1:  # the steadiest
                 words = f"a defended BERT-base pass over {tokens} tokens takes no longer than a stock one"
-                claims.append(scorecard.Claim("Abstract, cost", words, 1, geometric_mean(*times), limit=FREE))
+                ours = geometric_mean(*times)
+                claims.append(scorecard.Claim("Abstract, cost", words, 1, ours, limit=FREE, model="BERT-base"))
     return rows, claims
 
 

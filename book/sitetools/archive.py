@@ -26,7 +26,7 @@ _KINDS = {
     "benchmarks": "*.py",
     "book": "*.html *.yml *.bib sitetools/**/*.py static/**/*.css static/**/*.js static/*.svg "
     "static/playground/examples.json",
-    "data": "README.md *.py lexicons/* origins/*.json.gz paper/*.csv sample/*.jsonl.gz",
+    "data": "README.md *.py lexicons/* origins/*.json.gz paper/*.csv sample/*.jsonl.gz weights/*.safetensors",
     "data/results": "*.tar.xz scorecard.csv benchmarks/*.csv benchmarks/*.tar.xz claims/*.csv",
     "dynattn_lite": "**/*.py **/*.html **/*.jinja **/*.txt py.typed",
     "tests": "**/*.py lab/stored/*",

@@ -4,6 +4,15 @@ import pandas as pd
 
 from ..support import paths
 
+# Which of the paper's models each of our larger victims is compared with.
+PAPERS_TUNING = {
+    "larger": "fine",
+    "bert-large": "fine",
+    "bert-large-prefix": "prefix",
+    "bert-large-prompt": "prompt",
+    "gpt2": "gpt",
+}
+
 
 def paper_table(name: str) -> pd.DataFrame:
     """One of the paper's tables, such as ``table_iv``, with rates as fractions."""
@@ -11,8 +20,9 @@ def paper_table(name: str) -> pd.DataFrame:
 
 
 def with_larger(rows: pd.DataFrame) -> pd.DataFrame:
-    """The paper's rows, with the fine-tuned ones again as ``larger``: two of our BERTs stand in for its one."""
-    return pd.concat([rows, rows[rows["tuning"] == "fine"].assign(tuning="larger")], ignore_index=True)
+    """The paper's rows, and copies of them under the names of our larger victims, such as ``bert-large``."""
+    copies = [rows[rows["tuning"] == theirs].assign(tuning=ours) for ours, theirs in PAPERS_TUNING.items()]
+    return pd.concat([rows, *copies], ignore_index=True)
 
 
 def paper_rows(corpus: str) -> pd.DataFrame:

@@ -12,7 +12,7 @@ import pandas as pd
 from ..metrics import Estimate
 
 FIELDS = ["data", "victim", "attack", "defence", "against", "measure"]
-COLUMNS = ["ref", "claim", "paper", "ours", "low", "high", "n", "verdict", *FIELDS, "unit", "reason"]
+COLUMNS = ["ref", "claim", "paper", "ours", "low", "high", "n", "verdict", *FIELDS, "unit", "reason", "model"]
 RISES, FALLS = math.inf, -math.inf
 
 
@@ -22,6 +22,7 @@ class Claim(NamedTuple):
     Where only the effect's direction can be read in the paper, `paper` is `RISES` or `FALLS`. A measurement at
     another setting of the defence than the paper's tests nothing that the paper says, and gets no verdict.
     The fields from `data` to `measure` say what was compared, and `subject` is how a reader is told.
+    `model` is the victim's own name, such as "BERT-base", which a chapter fills in.
     A `doubt` says why an effect, if we see it, would not bear the paper out. It leaves the claim inconclusive.
 
     No measurement can show that an effect is exactly absent. So a claim such as "accuracy is kept" has a `limit` in
@@ -44,6 +45,7 @@ class Claim(NamedTuple):
     subject: str = ""
     doubt: str = ""
     limit: float | None = None
+    model: str = ""
 
     @property
     def claim(self) -> str:

@@ -3,7 +3,7 @@
 from .base import Experiment
 from .guided import Guide, Guided
 from .noise import Noisy, SwapDistances
-from .probes import AttentiveTokens, SwappedAttention
+from .probes import AttentiveTokens, SwappedAttention, UniformAttention
 from .queries import Attack, Predict, Replay
 from .released import PredictByRules
 from .sweeps import Sweep, classifier_grid, generator_grid
@@ -24,6 +24,7 @@ __all__ = [
     "Sweep",
     "TriggerRanks",
     "Triggered",
+    "UniformAttention",
     "classifier_grid",
     "generator_grid",
 ]

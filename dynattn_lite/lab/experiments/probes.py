@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from functools import partial
 from pathlib import Path
 
@@ -10,10 +10,12 @@ import torch
 from torch import Tensor
 
 from ...api import record_attention, replace_attention
+from ..data import Data
 from ..serving import Service
 from ..serving.attention import LAYERS, TOP, attend_together
 from ..support.validation import check_count
-from .base import Case, Record
+from ..victims import Victim
+from .base import Case, Experiment, Record
 from .queries import FollowUp
 
 
@@ -100,6 +102,36 @@ class SwappedAttention(Probe):
         for i, labels in zip(pairs, swapped, strict=True):
             records[i] |= labels
         return records
+
+
+@dataclass(frozen=True)
+class UniformAttention(Experiment):
+    """Ask the victim about clean texts with uniform attention, to see whether Table II's control favours a class.
+
+    Args:
+        victim: The model.
+        data: The texts.
+        n: How many texts, from the start of the split.
+    """
+
+    victim: Victim
+    data: Data
+    _: KW_ONLY
+    n: int = field(metadata={"keyed": False})
+    defence = ()
+
+    def __post_init__(self) -> None:
+        self._check()
+
+    def measure(self, service: Service, cases: Sequence[Case], lexicon: Path | None) -> list[Record]:
+        rows = service.encode([case.text.text for case in cases])
+        labels = service.map_batches(partial(_uniform_labels, service), rows)
+        return [{"predicted": [label]} for label in labels]
+
+
+def _uniform_labels(service: Service, rows: Sequence[list[int]]) -> list[int]:
+    with replace_attention(service.model, _uniform_like(_maps(service, rows), rows)):
+        return _logits(service, rows).argmax(-1).tolist()
 
 
 def _swap(service: Service, pairs: Sequence[list[list[int]]]) -> list[Record]:

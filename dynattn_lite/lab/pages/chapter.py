@@ -42,7 +42,8 @@ class Chapter:
     """A chapter's `profile` and `lab`. A notebook gets one from `Chapter.start`.
 
     With the published parameters, the lab reads the published records. With any others, it trains each victim on
-    this machine and measures it anew, so that no table mixes two sets of weights.
+    this machine and measures it anew, so that no table mixes two sets of weights. A shipped victim has the same
+    weights everywhere, so its published records count in any run that is not `fresh`.
 
     Attributes:
         is_published: Whether this is the run that the prose describes. That takes `dynattn run`, which executes
@@ -84,6 +85,8 @@ class Chapter:
         chapter._source = source
         chapter._opening = _opening_among(variables)
         name_victims(chapter.profile, changed.get("model"))
+        if changed:  # new measurements on the paper's own models take a processor hours
+            chapter.profile = replace(chapter.profile, shipped=())
 
         if own_file:
             for path in parameters.files_among(values):
@@ -167,7 +170,8 @@ class Chapter:
     def _as_shown(self, claim: scorecard.Claim) -> scorecard.Claim:
         if self.profile.files:  # the paper claims nothing about these texts
             claim = claim._replace(papers_setting=False)
-        return claim._replace(subject=", ".join(map(word, claim.subject.split(", "))))
+        subject = ", ".join(map(word, claim.subject.split(", ")))
+        return claim._replace(subject=subject, model=claim.model or word(claim.victim))
 
     def _after_each_run(self, experiments: Mapping[Any, Experiment], records: Mapping[Any, pd.DataFrame]) -> None:
         victims = {experiment.victim for experiment in experiments.values()}

@@ -49,6 +49,9 @@ _WORDS = {
     "bert-base-cased": "BERT-base",
     "bert-base-uncased": "BERT-base, uncased",
     "bert-large-cased": "BERT-large",
+    "bert-large": "BERT-large with LoRA",
+    "bert-large-prefix": "BERT-large with a prefix",
+    "bert-large-prompt": "BERT-large with a prompt",
     "distilbert-base-uncased-finetuned-sst-2-english": "DistilBERT",
     "distilroberta-base": "DistilRoBERTa",
     "albert-base-v2": "ALBERT",
@@ -89,6 +92,7 @@ def name_victims(profile: Profile, own_model: str | None = None) -> None:
         head=f"{encoder}'s head",
         larger=word(Path(profile.headline).name),
         gpt=word(Path(profile.decoder).name),
+        t5=word(Path(profile.generator).name),
     )
     if own_model:  # so that the kinds stay apart
         _in_this_run.update(larger=f"{encoder} (larger)", gpt="the decoder")

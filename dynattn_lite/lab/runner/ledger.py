@@ -20,8 +20,8 @@ class Ledger:
     """Across all calls of a `Lab` that has one, each victim has one set of weights and each corpus one set of texts.
 
     Args:
-        retrain: Train each victim here before any of its records are read. A study that will need new records
-            asks for this, because training on another machine gives other weights.
+        retrain: Train each victim here before any of its records are read, unless it is shipped. A study that will
+            need new records asks for this, because training on another machine gives other weights.
 
     Attributes:
         origins: The fingerprint of everything that has made a record so far, by name.

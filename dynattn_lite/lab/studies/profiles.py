@@ -26,9 +26,9 @@ GPT2 = "openai-community/gpt2"
 # The paper's own models, whose adapters are in data/weights. LoRA stands in for full fine-tuning.
 _SHORT_REVIEWS = Data("amazon", max_words=60)
 SHIPPED = {
-    "large": Victim(BERT_LARGE, _SHORT_REVIEWS, "lora", epochs=1, learning_rate=4e-4),
-    "large-prefix": Victim(BERT_LARGE, _SHORT_REVIEWS, "prefix", epochs=2, learning_rate=1e-2),
-    "large-prompt": Victim(BERT_LARGE, _SHORT_REVIEWS, "prompt", epochs=2, learning_rate=1e-2),
+    "bert-large": Victim(BERT_LARGE, _SHORT_REVIEWS, "lora", epochs=1, learning_rate=4e-4),
+    "bert-large-prefix": Victim(BERT_LARGE, _SHORT_REVIEWS, "prefix", epochs=2, learning_rate=1e-2),
+    "bert-large-prompt": Victim(BERT_LARGE, _SHORT_REVIEWS, "prompt", epochs=2, learning_rate=1e-2),
     "gpt2": Victim(GPT2, _SHORT_REVIEWS, "lora", epochs=2, learning_rate=1e-3),
 }
 
@@ -79,7 +79,7 @@ class Profile:
         headline: A larger BERT, which the tuning ``larger`` names.
         decoder: The GPT-2.
         generator: The T5.
-        attacked: How many texts an attack is given, for each corpus.
+        attacked: How many texts an attack is given, for each corpus, and for any kind of victim that has its own.
         clean: How many texts measure clean accuracy.
         validation: How many validation texts choose a setting.
         runs: How many draws measure stability.
@@ -93,6 +93,8 @@ class Profile:
         freelb_steps: FreeLB's passes over each batch, in training a bottleneck.
         generator_words: The longest text that the T5 is given, if it is to be shorter than the classifiers'.
         largest: The paper's own BERT.
+        shipped: Those of the paper's own models, from `SHIPPED`, that lead the chapters. A re-run leaves them out
+            unless it names them.
         families: The classifiers that the default setting is tried on.
         chat: The language model.
         full_corpora: Read whole corpora from the hub, and not the book's samples.
@@ -124,7 +126,8 @@ class Profile:
     unqueried: tuple[tuple[str, str], ...] = ()
     freelb_steps: int = Bottleneck.steps
     generator_words: int | None = None
-    largest: str = "google-bert/bert-large-cased"
+    largest: str = BERT_LARGE
+    shipped: tuple[str, ...] = ()
     families: tuple[str, ...] = (MINILM, SST2, "distilbert/distilroberta-base", "albert/albert-base-v2", DISTILGPT2)
     chat: str = "HuggingFaceTB/SmolLM2-135M-Instruct"
     full_corpora: bool = False
@@ -193,8 +196,10 @@ class Profile:
         Data(name)  # a misspelt name must fail at every scale
         return Data(self.corpus or name, split, self.max_words, self.full_corpora)
 
-    def texts(self, name: str) -> int:
-        """How many of a corpus's texts to attack."""
+    def texts(self, name: str, kind: str = "fine") -> int:
+        """How many of a corpus's texts to attack, on a kind of victim."""
+        if name == "amazon" and kind in self.attacked:
+            return self.attacked[kind]
         return self.attacked.get(name, self.attacked["amazon"])
 
     def kinds(self, data: str, model: str | None = None, setting: Iterable[float | None] = ()) -> tuple[str, ...]:
@@ -242,8 +247,14 @@ class Profile:
         """A classifier trained on a corpus.
 
         `tuning` may also name another fine-tuned model: ``gpt`` for the decoder, or ``larger`` for the headline BERT.
+        Or it names one of the paper's own models, such as ``bert-large``. With the book's Amazon reviews and seed 0,
+        that victim is shipped, and needs no training.
         """
-        check_name("tuning", tuning, (*_RECIPES, "gpt", "larger"))
+        check_name("tuning", tuning, (*_RECIPES, "gpt", "larger", *SHIPPED))
+        if tuning in SHIPPED:
+            if model:
+                raise ValueError(f"{tuning} is a model of its own: leave out either it or {model}")
+            return replace(SHIPPED[tuning], data=self.data(data), train_texts=self.train_texts, seed=seed)
         if tuning == "larger":
             victim = self.trained(data, "fine", model or self.headline, seed)
             if victim.model == self.encoder:
@@ -332,7 +343,7 @@ PROFILES = {
         BERT_BASE,
         DISTILGPT2,
         "google-t5/t5-small",
-        {"amazon": 125, "twitter": 120, "enron": 60, "yelp": 100, "ted": 50},
+        {"amazon": 125, "twitter": 120, "enron": 60, "yelp": 100, "ted": 50, "bert-large": 250},
         clean=500,
         validation=390,
         runs=100,
@@ -343,12 +354,13 @@ PROFILES = {
         adversarial_share=0.5,
         harder=HarderSize(200, 800),
         amazon_tunings=("fine", "larger", "prefix", "prompt", "gpt"),
+        shipped=("bert-large",),
     ),
     "paper": Profile(
         "paper",
-        "google-bert/bert-large-cased",
-        "google-bert/bert-large-cased",
-        "openai-community/gpt2",
+        BERT_LARGE,
+        BERT_LARGE,
+        GPT2,
         "google-t5/t5-base",
         {"amazon": 1000},
         clean=1000,

@@ -20,7 +20,7 @@ def paper_setting(
 ) -> DynamicAttention:
     """The paper's β and m for a kind of victim, with any that are given in their place."""
     theirs = DynamicAttention(0.0, (0.1, 0.2))
-    if kind == "prompt":
+    if kind in ("prompt", "bert-large-prompt"):
         theirs = DynamicAttention(0.4, (0.2, 0.4))
     if beta is None:
         beta = theirs.beta

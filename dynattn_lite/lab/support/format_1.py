@@ -119,6 +119,7 @@ DEFAULTS: dict[str, dict[str, Any]] = {
     "Sweep": {"attack": ALWAYS, "settings": ALWAYS},
     "TriggerRanks": _TRIGGERED,
     "Triggered": _TRIGGERED,
+    "UniformAttention": {"victim": ALWAYS, "data": ALWAYS},
 }
 
 # A class that is renamed keeps its stored name, and so its records: {"NewName": "OldName"}.

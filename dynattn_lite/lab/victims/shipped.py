@@ -12,7 +12,7 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 from ..serving.models import load_classifier
-from ..support import hardware, paths
+from ..support import paths
 from ..support.keys import digest
 from .checkpoint import delete_checkpoint
 from .spec import Victim
@@ -40,14 +40,13 @@ def load(victim: Victim) -> tuple[Any, Any]:
 
     assert victim.data is not None
     file = _file_of(victim)
-    with hardware.fork_rng():  # the new head and adapter start at random
-        model, tokenizer = load_classifier(victim.model, victim.data.classes)
-        if _fingerprint_of_base(model) != _metadata(file)["base"]:
-            raise ValueError(
-                f"{file.name} was trained on other weights than those of {victim.model} on this machine. Delete that "
-                "model from the Hugging Face cache to download it again, or give another seed to train a new adapter"
-            )
-        model = apply_tuning(model, tokenizer, victim)
+    model, tokenizer = load_classifier(victim.model, victim.data.classes)
+    if _fingerprint_of_base(model) != _metadata(file)["base"]:
+        raise ValueError(
+            f"{file.name} was trained on other weights than those of {victim.model} on this machine. Delete that "
+            "model from the Hugging Face cache to download it again, or give another seed to train a new adapter"
+        )
+    model = apply_tuning(model, tokenizer, victim)
     adapter = load_file(file)
     if adapter.keys() != _adapter_of(model).keys():  # peft would skip the others without a word
         raise ValueError(f"peft {peft.__version__} has other names for the weights in {file.name}")

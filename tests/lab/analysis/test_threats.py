@@ -9,6 +9,7 @@ import pytest
 from dynattn_lite.lab import Profile, metrics
 from dynattn_lite.lab.pages import bars, threats
 from dynattn_lite.lab.studies import Claim, paper_rows, threat_claims, verdicts
+from dynattn_lite.lab.studies.profiles import SHIPPED
 
 QUERIED = ["ASR_D", "ASR_Q", "Query", "ACC under attack"]
 THEIRS = paper_rows("amazon")
@@ -131,7 +132,7 @@ def test_verdicts_are_counted_over_attacks_for_each_victim():
 
 def test_tunings_are_compared_on_amazon_with_the_profiles_models_alone():
     book = Profile.named("book")
-    assert set(book.kinds("amazon")) == set(paper_rows("amazon").index.unique(0))
+    assert {*book.kinds("amazon"), *SHIPPED} == set(paper_rows("amazon").index.unique(0))
     assert book.kinds("enron") == book.kinds("amazon", "my/model") == ("fine",)
 
 

@@ -4,9 +4,9 @@ import pytest
 import torch
 
 from dynattn_lite import replace_attention
-from dynattn_lite.lab import Attack, load_victim
+from dynattn_lite.lab import Attack, Predict, load_victim
 from dynattn_lite.lab.experiments import probes
-from dynattn_lite.lab.experiments.probes import AttentiveTokens, SwappedAttention
+from dynattn_lite.lab.experiments.probes import AttentiveTokens, SwappedAttention, UniformAttention
 from dynattn_lite.lab.serving import serve
 from dynattn_lite.lab.serving.attention import attend
 
@@ -43,3 +43,15 @@ def test_maps_are_read_and_swapped_as_eager_attention_would(victim, tuning, monk
     with replace_attention(service.model, probes._maps(service, [clean])):
         torch.testing.assert_close(probes._logits(service, [changed])[0], expected)
     assert not torch.allclose(probes._logits(service, [changed])[0], expected, atol=1e-4)
+
+
+def test_uniform_attention_answers_as_a_model_with_no_queries_does(victim, sample, lab):
+    model, tokenizer = load_victim(victim)
+    for layer in model.bert.encoder.layer:  # every score is then zero, and their softmax is uniform
+        layer.attention.self.query.weight.zero_()
+        layer.attention.self.query.bias.zero_()
+    batch = tokenizer([each.text for each in sample.texts(60)], padding=True, return_tensors="pt")
+    expected = model(**batch).logits.argmax(-1, keepdim=True).tolist()
+
+    assert lab.run(UniformAttention(victim, sample, n=60)).predicted.tolist() == expected
+    assert lab.run(Predict(victim, sample, n=60)).predicted.tolist() != expected

@@ -19,7 +19,7 @@ def test_training_learns(victim, lab):
     assert metrics.accuracy(lab.run(Predict(victim, Data("sample", "train"), n=200))).low > 0.8
 
 
-@pytest.mark.parametrize("tuning", ["fine", "prefix", "prompt", "head"])
+@pytest.mark.parametrize("tuning", ["fine", "lora", "prefix", "prompt", "head"])
 def test_a_victim_is_seeded_cached_and_saved_whole(victim, tuning, tmp_path, monkeypatch):
     victim = replace(victim, tuning=tuning, epochs=1, train_texts=48)
     state = torch.get_rng_state()
