@@ -2,7 +2,7 @@
 
 from ...defences.recommended import FOR_GENERATORS as GENERATION_SETTING
 from ..analysis import backdoors, triggers
-from ..analysis.benchmarks import benchmark_table
+from ..analysis.benchmarks import benchmark_table, recipe_table
 from ..analysis.grids import Grid
 from ..analysis.paper import paper_rows, paper_table, with_larger
 from ..analysis.scorecard import FALLS, RISES, Claim, tested_at, verdicts
@@ -25,6 +25,7 @@ __all__ = [
     "paper_rows",
     "paper_setting",
     "paper_table",
+    "recipe_table",
     "ruin",
     "tested_at",
     "threat_claims",
