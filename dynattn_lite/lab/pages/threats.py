@@ -20,12 +20,15 @@ _TITLES = {
 
 def figure(ours: Results, theirs: pd.DataFrame, victim: str) -> Figure:
     """One victim, averaged over the attacks. Clean accuracy is there too, so that damage cannot pass for defence."""
-    names = _names(ours.only(victim=victim))
-    measured = ours.grid(victim=victim, measure=_TITLES).reindex(list(DEFENCES[:4])).rename(index=names)
-    reported = _of(theirs, victim, _attacks(ours)).groupby("defence").mean().rename(index=names)
+    its = ours.only(victim=victim)
+    names = _names(its)
     bars, diamonds = {}, {}
     for measure, title in _TITLES.items():
-        bars[title] = measured[measure]
+        # A defence may have met fewer attacks than the undefended model, and the bars must share theirs.
+        attacks = _attacks(its.only(measure=measure, defence="dropout")) or _attacks(its)
+        measured = its.grid(measure=measure, attack=attacks)[measure]
+        bars[title] = measured.filter(DEFENCES[:4]).rename(names)
+        reported = _of(theirs, victim, attacks).groupby("defence").mean().rename(index=names)
         if measure in reported and len(reported):
             diamonds[title] = reported[measure]
     return panels(bars, diamonds)

@@ -93,8 +93,8 @@ class Profile:
         freelb_steps: FreeLB's passes over each batch, in training a bottleneck.
         generator_words: The longest text that the T5 is given, if it is to be shorter than the classifiers'.
         largest: The paper's own BERT.
-        shipped: Those of the paper's own models, from `SHIPPED`, that lead the chapters. A re-run leaves them out
-            unless it names them.
+        shipped: Those of the paper's own models that lead the chapters, each with the attacks that it has met.
+            A re-run leaves them out unless it names them.
         families: The classifiers that the default setting is tried on.
         chat: The language model.
         full_corpora: Read whole corpora from the hub, and not the book's samples.
@@ -127,7 +127,7 @@ class Profile:
     freelb_steps: int = Bottleneck.steps
     generator_words: int | None = None
     largest: str = BERT_LARGE
-    shipped: tuple[str, ...] = ()
+    shipped: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     families: tuple[str, ...] = (MINILM, SST2, "distilbert/distilroberta-base", "albert/albert-base-v2", DISTILGPT2)
     chat: str = "HuggingFaceTB/SmolLM2-135M-Instruct"
     full_corpora: bool = False
@@ -212,12 +212,14 @@ class Profile:
             return self.amazon_tunings
         return ("fine",)
 
-    def spared(self, kind: str, lead: str) -> dict[str, tuple[()]]:
-        """For `compare`'s `queried`: the defences of a victim that meet transfer attacks alone, to save time.
+    def spared(self, kind: str, lead: str) -> dict[str, tuple[str, ...]]:
+        """For `compare`'s `queried`: the defences of a victim that meet fewer query attacks or none, to save time.
 
-        The comparison's first victim, `lead`, is spared none.
+        The comparison's first victim, `lead`, is spared none, unless it is among the `shipped` ones.
         """
-        spared: dict[str, tuple[()]] = {}
+        if kind in self.shipped:
+            return {"tuned": (), **dict.fromkeys(["dynamic attention", "dropout", "fusion"], ("textfooler",))}
+        spared: dict[str, tuple[str, ...]] = {}
         if kind == lead:
             return spared
         if kind not in ("fine", "larger"):
@@ -354,7 +356,7 @@ PROFILES = {
         adversarial_share=0.5,
         harder=HarderSize(200, 800),
         amazon_tunings=("fine", "larger", "prefix", "prompt", "gpt"),
-        shipped=("bert-large",),
+        shipped={"bert-large": ("textbugger", "textfooler")},
     ),
     "paper": Profile(
         "paper",

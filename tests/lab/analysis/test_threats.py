@@ -136,6 +136,15 @@ def test_tunings_are_compared_on_amazon_with_the_profiles_models_alone():
     assert book.kinds("enron") == book.kinds("amazon", "my/model") == ("fine",)
 
 
+def test_the_figure_compares_defences_under_the_attacks_that_all_of_them_met(ours, monkeypatch):
+    monkeypatch.setattr(threats, "_names", lambda _: {})
+    figure = threats.figure(unqueried(ours, "dynamic attention", "dropout", "fusion"), THEIRS, "prefix")
+    _, transfer, queries = ([bar.get_width() for bar in ax.patches] for ax in figure.axes)
+    plt.close(figure)
+    assert transfer == pytest.approx([0.2, 0.3, 0.4, 0.5])  # the mean of TextFooler and PWWS
+    assert queries == pytest.approx([0.1, 0.2, 0.3, 0.4])  # TextFooler alone
+
+
 def test_the_first_victim_is_spared_no_query_attack():
     smoke = Profile.named("smoke")
     assert smoke.spared("prefix", lead="fine") == {"tuned": (), "fusion": ()}

@@ -188,7 +188,8 @@ chapter.score([Claim("Table I", "it helps", 0.5, metrics.share([1, 0, 1, 0]))])"
     (file,) = checkout.glob("unpacked/*/*.jsonl")
     assert [line.get("index") for line in read_lines(file)] == [None, 0, 1, 2]
     header, row, kept = (checkout / "data/results/scorecard.csv").read_text().splitlines()
-    assert header == "ref,claim,paper,ours,low,high,n,verdict,data,victim,attack,defence,against,measure,unit,reason"
+    compared = "data,victim,attack,defence,against,measure"
+    assert header == f"ref,claim,paper,ours,low,high,n,verdict,{compared},unit,reason,model"
     assert row.startswith("Table I,it helps,0.5,0.5,0.150039,0.849961,4,reproduced,")
     assert kept.startswith("Table I,from sums,")
 

@@ -142,6 +142,8 @@ def test_a_parameter_reaches_the_experiment(path, name, watch, victim):
         parameters = {"model": str(weights(victim)), "n": 8, "jobs": 1, "profile": "smoke"} | parameters
     if topic == "choosing_m_and_beta":  # or the default would show every victim
         parameters = {"victims": "fine"} | parameters
+    if (topic, name) == ("attention_under_attack", "layers"):  # an earlier cell has records for BERT-large alone
+        parameters = {"data": "amazon", "tunings": "bert-large", "attacks": "textfooler"} | parameters
     if topic == "generation":
         parameters = {"tasks": "french"} | parameters
     if topic == "the_default_setting":  # here its published classifier would pass for a model to train
