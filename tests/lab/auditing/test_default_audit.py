@@ -46,7 +46,7 @@ def test_it_decides_and_attacks_no_more_texts_than_that_takes(decided):
     assert summary["recommendation"]["verdict"] in ("use", "transfer_only", "do_not_use")
     assert summary["n"] in stopping.looks(summary["n_at_most"], classes=2)
     attacks = [file.read_text().count('"outcome"') for file in out.glob("records/*/greedy-*.jsonl")]
-    assert attacks == [summary["n"]] * 2
+    assert sorted(attacks)[-2:] == [summary["n"]] * 2  # any others attack the survivors, with a larger budget
     assert DynamicAttention(**summary["setting"]) == FOR_CLASSIFIERS
     assert summary["defences"]["none"]["asr_m"] == 1
 
