@@ -141,8 +141,10 @@ def test_the_spreadsheet_holds_real_adversarial_texts_and_no_formula(finished, m
     static = table[table.defence == "none"]
     texts = static.adversarial.str.removeprefix("'")  # a text that begins with a harmless sentence has no such guard
     answers = transformers.pipeline("text-classification", model, device="cpu")(texts.tolist())
-    assert len(answers) > 1
-    assert [answer["label"] == "good" for answer in answers] == (static.label != "good").tolist()
+    answers = pd.DataFrame(answers, index=static.index)
+    is_fooled = (answers.label == "good") == (static.label != "good")
+    assert is_fooled.sum() > 1
+    assert (answers.score[~is_fooled] < 0.51).all()  # the audit may run in bfloat16, whose rounding can tip a near tie
 
 
 @pytest.mark.parametrize(
