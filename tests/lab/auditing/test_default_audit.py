@@ -14,6 +14,7 @@ from dynattn_lite.defences.recommended import FOR_CLASSIFIERS
 from dynattn_lite.lab import Audit, Data, audit, load_victim
 from dynattn_lite.lab.auditing import attackers, stopping
 from dynattn_lite.lab.cli import main
+from dynattn_lite.lab.runner.records import read_lines
 from dynattn_lite.lab.victims.store import weights
 
 CONTROLS = "\u202e\u2067\x1b\x08"
@@ -45,8 +46,12 @@ def test_it_decides_and_attacks_no_more_texts_than_that_takes(decided):
     _, out, summary = decided
     assert summary["recommendation"]["verdict"] in ("use", "transfer_only", "do_not_use")
     assert summary["n"] in stopping.looks(summary["n_at_most"], classes=2)
-    attacks = [file.read_text().count('"outcome"') for file in out.glob("records/*/greedy-*.jsonl")]
-    assert sorted(attacks)[-2:] == [summary["n"]] * 2  # any others attack the survivors, with a larger budget
+    attacked = []
+    for file in out.glob("records/*/greedy-*.jsonl"):
+        header, *lines = read_lines(file)
+        if header["experiment"]["recipe"]["max_queries"] == attackers.QUICK_QUERIES:  # the survivors get more
+            attacked.append(sum("outcome" in line for line in lines))
+    assert attacked == [summary["n"]] * 2
     assert DynamicAttention(**summary["setting"]) == FOR_CLASSIFIERS
     assert summary["defences"]["none"]["asr_m"] == 1
 
