@@ -6,6 +6,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from ...defences import Defence, DefensiveDropout, DynamicAttention
+from ..analysis.paper import PAPERS_TUNING
 from ..contest import Contest, Draws, Runner, chosen
 from ..data import Data
 from ..victims import Victim
@@ -20,7 +21,7 @@ def paper_setting(
 ) -> DynamicAttention:
     """The paper's β and m for a kind of victim, with any that are given in their place."""
     theirs = DynamicAttention(0.0, (0.1, 0.2))
-    if kind in ("prompt", "bert-large-prompt"):
+    if PAPERS_TUNING.get(kind, kind) == "prompt":
         theirs = DynamicAttention(0.4, (0.2, 0.4))
     if beta is None:
         beta = theirs.beta
