@@ -86,7 +86,7 @@ class Chapter:
         chapter._opening = _opening_among(variables)
         name_victims(chapter.profile, changed.get("model"))
         if changed:  # new measurements on the paper's own models take a processor hours
-            chapter.profile = replace(chapter.profile, shipped={})
+            chapter.profile = replace(chapter.profile, shipped=())
 
         if own_file:
             for path in parameters.files_among(values):

@@ -93,8 +93,7 @@ class Profile:
         freelb_steps: FreeLB's passes over each batch, in training a bottleneck.
         generator_words: The longest text that the T5 is given, if it is to be shorter than the classifiers'.
         largest: The paper's own BERT.
-        shipped: Those of the paper's own models that lead the chapters, each with the attacks that it has met.
-            A re-run leaves them out unless it names them.
+        shipped: Those of the paper's own models that lead the chapters. A re-run leaves them out unless it names them.
         families: The classifiers that the default setting is tried on.
         chat: The language model.
         full_corpora: Read whole corpora from the hub, and not the book's samples.
@@ -127,7 +126,7 @@ class Profile:
     freelb_steps: int = Bottleneck.steps
     generator_words: int | None = None
     largest: str = BERT_LARGE
-    shipped: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    shipped: tuple[str, ...] = ()
     families: tuple[str, ...] = (MINILM, SST2, "distilbert/distilroberta-base", "albert/albert-base-v2", DISTILGPT2)
     chat: str = "HuggingFaceTB/SmolLM2-135M-Instruct"
     full_corpora: bool = False
@@ -218,7 +217,7 @@ class Profile:
         The comparison's first victim, `lead`, is spared none, unless it is among the `shipped` ones.
         """
         if kind in self.shipped:
-            return {"tuned": (), **dict.fromkeys(["dynamic attention", "dropout", "fusion"], ("textfooler",))}
+            return {"tuned": (), "dropout": ("textfooler",), "fusion": ("textfooler",)}
         spared: dict[str, tuple[str, ...]] = {}
         if kind == lead:
             return spared
@@ -356,7 +355,7 @@ PROFILES = {
         adversarial_share=0.5,
         harder=HarderSize(200, 800),
         amazon_tunings=("fine", "larger", "prefix", "prompt", "gpt"),
-        shipped={"bert-large": ("textbugger", "textfooler")},
+        shipped=("bert-large",),
     ),
     "paper": Profile(
         "paper",
