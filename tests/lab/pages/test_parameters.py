@@ -144,6 +144,8 @@ def test_a_parameter_reaches_the_experiment(path, name, watch, victim):
         parameters = {"victims": "fine"} | parameters
     if (topic, name) == ("attention_under_attack", "layers"):  # an earlier cell has records for BERT-large alone
         parameters = {"data": "amazon", "tunings": "bert-large", "attacks": "textfooler"} | parameters
+    if (topic, name) == ("a_harder_test", "chosen_against"):  # likewise
+        parameters = {"tuning": "bert-large"} | parameters
     if topic == "generation":
         parameters = {"tasks": "french"} | parameters
     if topic == "the_default_setting":  # here its published classifier would pass for a model to train
