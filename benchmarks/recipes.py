@@ -20,14 +20,12 @@ from dynattn_lite.lab import Data, FreeLB, Lab, Practice, Predict, Recipe, Victi
 from dynattn_lite.lab.experiments import Attack, Guide, Replay
 from dynattn_lite.lab.studies.profiles import MINILM, SST2
 from dynattn_lite.lab.studies.worst_cases import DIRECT
-from dynattn_lite.lab.victims.hardening import RECOMMENDED, copies_of
+from dynattn_lite.lab.victims.hardening import RECOMMENDED
 
 SPLITS = {
-    "test": Data("amazon", "test", max_words=60, skip=500),  # no other experiment attacks these
+    "test": Data("amazon", "test", max_words=60, skip=200),  # the first 200 have chosen other settings
     "validation": Data("amazon", "validation", max_words=60),
 }
-# Clean accuracy needs more texts. The first 200 test texts have chosen other settings.
-CLEAN = {"test": replace(SPLITS["test"], skip=200), "validation": SPLITS["validation"]}
 GREEDY = Recipe("greedy")
 AVERAGED_DRAWS, CLEAN_DRAWS = 4, 10  # for a random model
 
@@ -37,46 +35,36 @@ FINISHED = Victim(SST2, SPLITS["test"], epochs=3, learning_rate=5e-5, seed=1)
 
 # Long training flattens a model's margin, so the guides train briefly.
 GUIDES = {MINILM: replace(SMALL, epochs=2, seed=3), SST2: replace(FINISHED, epochs=1, seed=3)}
-# Of each group, only the best on validation texts is tested: it has the highest mean of the four worst cases.
-CANDIDATES = {
-    "consistency": replace(SMALL, hardening=CONSISTENT),
-    "neighbours": replace(SMALL, hardening=replace(CONSISTENT, neighbours=0.6)),
-    "typos": replace(SMALL, hardening=replace(CONSISTENT, consistency=0)),
-    "pushed": replace(SMALL, hardening=replace(CONSISTENT, neighbours=0.4, push=1)),
-}
-FREELB = {f"freelb-{size}": replace(SMALL, epochs=3, hardening=FreeLB(step_size=size)) for size in (0.1, 0.2, 0.4)}
-FIRST_SEED = {"plain": SMALL, "harden": replace(SMALL, epochs=8, hardening=RECOMMENDED), **CANDIDATES, **FREELB}
-
-
-def with_attention(victim: Victim) -> Victim:
-    return replace(victim, hardening=Practice(DynamicAttention(beta=0), True, copies=copies_of(victim.hardening)))
-
-
 MODELS = {
     "guide": GUIDES[MINILM],
-    **FIRST_SEED,
-    **{f"{name}-seed-2": replace(victim, seed=2) for name, victim in FIRST_SEED.items()},
-    **{f"{name}-attention": with_attention(FIRST_SEED[name]) for name in ["harden", *CANDIDATES]},
-    "distilbert-guide": GUIDES[SST2],
+    "plain": SMALL,
+    "harden": replace(SMALL, epochs=8, hardening=RECOMMENDED),
+    "consistency": replace(SMALL, hardening=CONSISTENT),
+    "consistency-seed-2": replace(SMALL, hardening=CONSISTENT, seed=2),
+    "consistency-attention": replace(SMALL, hardening=Practice(DynamicAttention(beta=0), True, copies=CONSISTENT)),
+    # Choose among these on the validation split, and test only the best.
+    "freelb-0.1": replace(SMALL, epochs=3, hardening=FreeLB(step_size=0.1)),
+    "freelb-0.2": replace(SMALL, epochs=3, hardening=FreeLB(step_size=0.2)),
+    "freelb-0.4": replace(SMALL, epochs=3, hardening=FreeLB(step_size=0.4)),
     "distilbert-plain": FINISHED,
     "distilbert-harden": replace(FINISHED, epochs=2, hardening=RECOMMENDED),
-    **{f"distilbert-{name}": replace(FINISHED, hardening=victim.hardening) for name, victim in CANDIDATES.items()},
+    "distilbert-consistency": replace(FINISHED, hardening=CONSISTENT),
 }
 
 
-def measure(lab: Lab, name: str, others: list[Victim], split: str, *, n: int, n_clean: int) -> pd.Series:
+def measure(lab: Lab, name: str, others: list[Victim], data: Data, *, n: int, n_clean: int) -> pd.Series:
     """The model's estimates, by measure and class."""
-    victim, data = MODELS[name], SPLITS[split]
+    victim = MODELS[name]
     guide = GUIDES[victim.model]
     defence: Any = ()
     recipe, draws = GREEDY, 1
     if isinstance(victim.hardening, Practice):
         defence, recipe, draws = victim.hardening.defence, replace(GREEDY, draws=AVERAGED_DRAWS), CLEAN_DRAWS
 
-    clean = lab.run(Predict(victim, CLEAN[split], defence, n=n_clean, draws=draws))
+    clean = lab.run(Predict(victim, data, defence, n=n_clean, draws=draws))
     preamble = Attack(victim, data, Recipe("preamble"), defence, n=n, chosen_on=SPLITS["validation"])
     prefaced = lab.run(Replay(preamble, defence, draws=draws))
-    with FileLock(lab.out / f"{guide.name}-{split}.lock"):  # one process ranks the swaps, and the others wait for it
+    with FileLock(lab.out / f"{guide.name}.lock"):  # one process ranks the swaps, and the others wait for it
         lab.run(Guide(guide, data, GREEDY, n=n))
     found = worst_case(lab, victim, data, guide, n=n, others=others, defence=defence, recipe=recipe)
 
@@ -116,7 +104,7 @@ def main() -> None:
     others = [MODELS[name] for name in settings.models]
     estimates = {}
     for name in settings.models:
-        estimates[name] = measure(lab, name, others, settings.split, n=settings.n, n_clean=settings.clean)
+        estimates[name] = measure(lab, name, others, SPLITS[settings.split], n=settings.n, n_clean=settings.clean)
     show(f"recipes_{settings.split}", rows_of(estimates), settings.save)
 
 
