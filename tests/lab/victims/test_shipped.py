@@ -128,13 +128,15 @@ def test_each_published_record_of_a_shipped_victim_names_its_adapter(published):
     assert set(WEIGHTS.iterdir()) == set(filter(None, adapters.values()))
     assert sum(file.stat().st_size for file in WEIGHTS.iterdir()) <= 12e6
 
-    for kind in book.shipped:
-        victim = SHIPPED[kind]
+    for kind, victim in SHIPPED.items():
         named = set()
         for file, lines in published.items():
             if file.startswith(f"{victim.name}/"):
                 named.add(lines[0]["made_by"][lineage.weights_name(victim)])
-        assert named == {fingerprint(adapters[kind])}
+        if adapters[kind]:
+            assert named == {fingerprint(adapters[kind])}
+        else:
+            assert not named
 
 
 def test_a_shipped_kind_takes_no_other_model():
