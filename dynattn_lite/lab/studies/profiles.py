@@ -23,7 +23,7 @@ BERT_BASE = "google-bert/bert-base-cased"
 BERT_LARGE = "google-bert/bert-large-cased"
 GPT2 = "openai-community/gpt2"
 
-# The paper's own models. The two with LoRA, which stands in for full fine-tuning, have adapters in data/weights.
+# The paper's own models. All but the prompt have adapters in data/weights. LoRA stands in for full fine-tuning.
 _SHORT_REVIEWS = Data("amazon", max_words=60)
 SHIPPED = {
     "bert-large": Victim(BERT_LARGE, _SHORT_REVIEWS, "lora", epochs=1, learning_rate=4e-4),
@@ -249,7 +249,7 @@ class Profile:
 
         `tuning` may also name another fine-tuned model: ``gpt`` for the decoder, or ``larger`` for the headline BERT.
         Or it names one of the paper's own models, such as ``bert-large``. With the book's Amazon reviews and seed 0,
-        ``bert-large`` and ``gpt2`` are shipped, and need no training.
+        ``bert-large``, ``bert-large-prefix`` and ``gpt2`` are shipped, and need no training.
         """
         check_name("tuning", tuning, (*_RECIPES, "gpt", "larger", *SHIPPED))
         if tuning in SHIPPED:
