@@ -58,6 +58,7 @@ _WORDS = {
     "distilgpt2": "DistilGPT-2",
     "gpt2": "GPT-2",
     "t5-small": "T5-small",
+    "t5-base": "T5-base",
     "SmolLM2-135M-Instruct": "SmolLM2",
 }
 _in_this_run: dict[str, str] = {}
@@ -91,6 +92,7 @@ def name_victims(profile: Profile, own_model: str | None = None) -> None:
         prompt=f"{encoder} with a prompt",
         head=f"{encoder}'s head",
         larger=word(Path(profile.headline).name),
+        largest=word(Path(profile.largest).name),
         gpt=word(Path(profile.decoder).name),
         t5=word(Path(profile.generator).name),
     )
