@@ -1,7 +1,8 @@
 """Train the named models, and give each the worst-case test on 300 test reviews. It needs the corpora.
 
 Every step resumes, and runs on other models can share the output folder. So give each model a process of its own, and
-then name them all in one last run: models that are named together meet each other's adversarial examples.
+then name them all in one last run. A model whose records are complete is not trained again, unless its adversarial
+examples are replayed on a new one.
 """
 
 import argparse
@@ -93,19 +94,20 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("out", type=Path)
     parser.add_argument("models", nargs="+", choices=MODELS)
+    parser.add_argument("--replay", nargs="+", choices=MODELS, help="whose adversarial examples; default: all named")
     parser.add_argument("--split", choices=SPLITS, default="test")
     parser.add_argument("--n", type=int, default=300, help="texts to attack")
     parser.add_argument("--clean", type=int, default=600, help="texts for clean accuracy; validation has 395")
     parser.add_argument("--jobs", type=int, default=1)
-    parser.add_argument("--save", action="store_true", help="replace the book's table with these models")
+    parser.add_argument("--save", metavar="TABLE", help="replace this table of the book, such as recipes_test")
     settings = parser.parse_args()
 
     lab = Lab(settings.out, fresh=True, jobs=settings.jobs)
-    others = [MODELS[name] for name in settings.models]
+    others = [MODELS[name] for name in settings.replay or settings.models]
     estimates = {}
     for name in settings.models:
         estimates[name] = measure(lab, name, others, SPLITS[settings.split], n=settings.n, n_clean=settings.clean)
-    show(f"recipes_{settings.split}", rows_of(estimates), settings.save)
+    show(settings.save, rows_of(estimates), save=bool(settings.save))
 
 
 if __name__ == "__main__":
